@@ -1,0 +1,31 @@
+"""Leakage checks for train/test splits of sensor data, in Dagster, Great Expectations and plain Python."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sensorleak_dagster.auditing import audit as audit
+    from sensorleak_dagster.errors import LeakageInputError as LeakageInputError
+    from sensorleak_dagster.finding import Finding as Finding
+    from sensorleak_dagster.policy import Policy as Policy
+    from sensorleak_dagster.report import Report as Report
+
+# Each name is imported on first use, so that nobody waits for Dagster, GX or scikit-learn without need.
+_HOMES = {
+    "Finding": "finding",
+    "LeakageInputError": "errors",
+    "Policy": "policy",
+    "Report": "report",
+    "audit": "auditing",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

@@ -1,0 +1,92 @@
+"""Choosing checks and running them."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from polars.exceptions import PanicException
+
+from sensorleak_dagster.checks import CHECKS
+from sensorleak_dagster.checks.base import Check
+from sensorleak_dagster.checks.temporal_order import TemporalOrder
+from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.errors import LeakageInputError, suggest
+from sensorleak_dagster.finding import Finding
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.report import Report
+from sensorleak_dagster.verdict import judge, unchecked
+from sensorleak_dagster.wording import quote
+
+logger = logging.getLogger("sensorleak_dagster")
+# A panic inside Polars is not an `Exception`.
+CRASHES = (Exception, PanicException)
+
+
+def audit(
+    data: Any, policy: Policy, *, checks: str | Iterable[str] | None = None, cv: Any = None, model: Any = None
+) -> Report:
+    """Examine a split for leaks.
+
+    Args:
+        data: A table, a path, or a mapping from split label to either. It is never changed.
+        policy: The roles of the columns, and what the model must generalize to.
+        checks: The checks to run. By default, all whose roles the policy gives.
+        cv: A scikit-learn splitter or a list of (train, test) index pairs, in place of a split column.
+        model: The estimator for the checks that fit one.
+
+    Raises:
+        LeakageInputError: The data or the policy cannot be audited.
+    """
+    chosen, not_run = choose_checks(policy, checks, model)
+    splits = Splits(data, policy, cv)
+    return Report(list(run_checks(splits, chosen, raise_bad_input=True)), not_run, splits.notes)
+
+
+def choose_checks(
+    policy: Policy, names: str | Iterable[str] | None = None, model: Any = None
+) -> tuple[list[Check], dict[str, str]]:
+    """The checks to run and, where none are named, those that lack a role."""
+    if not isinstance(policy, Policy):
+        raise LeakageInputError(f"The policy must be a `Policy`, not {quote(type(policy).__name__)}.")
+    known = {check.name: check for check in CHECKS}
+    wanted = list(known) if names is None else list(dict.fromkeys([names] if isinstance(names, str) else names))
+    chosen, not_run = [], {}
+    for name in wanted:
+        if name not in known:
+            raise LeakageInputError(f"There is no check {quote(name)}. {suggest(name, known)}")
+        check = known[name](named=names is not None, model=model)
+        if (role := check.missing_role(policy)) is None:
+            chosen.append(check)
+        elif check.named:
+            raise LeakageInputError(f"The check `{name}` needs `{role}`, which the policy does not give.")
+        else:
+            not_run[name] = role
+    if not chosen:
+        raise LeakageInputError("No check can run. Name at least one in `checks`, or leave the argument out.")
+    return chosen, not_run
+
+
+def run_checks(splits: Splits, checks: Sequence[Check], *, raise_bad_input: bool = False) -> Iterator[Finding]:
+    """One finding for each check. A check that fails to run is `unchecked`, and the others go on."""
+    for check in checks:
+        try:
+            seen = check.measurement(splits)
+            forecasting = check.looks_back and _is_forecast(splits)
+            finding = judge(check, seen, splits.policy, splits.heldout_rows, forecasting=forecasting)
+        except LeakageInputError as error:
+            if raise_bad_input:
+                raise
+            finding = unchecked(check, splits.policy, error, splits.heldout_rows)
+        except CRASHES as error:
+            logger.exception("The check %s crashed.", check.name)
+            finding = unchecked(check, splits.policy, error, splits.heldout_rows)
+        yield finding
+
+
+def _is_forecast(splits: Splits) -> bool:
+    if "future" not in splits.policy.goals:
+        return False
+    order = TemporalOrder().measurement(splits)
+    return not (order.found or order.doubt or order.missing.whole_side) and (
+        not order.missing.rows or splits.policy.on_missing == "skip"
+    )

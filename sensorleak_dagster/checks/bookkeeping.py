@@ -1,0 +1,89 @@
+"""Columns that tell rows apart without measuring anything: row numbers, UUIDs, ingest times."""
+
+import re
+from collections.abc import Sequence
+
+import narwhals as nw
+import polars as pl
+
+from sensorleak_dagster.data.layout import CELL
+from sensorleak_dagster.data.splits import Splits
+
+HEAD_ROWS = 2_000
+_ID_NAME = re.compile(r"(^|[\W_])(id|uid|uuid|guid|key|idx|index|row|rownum|seq|serial)($|[\W_\d])|^unnamed", re.I)
+_DATE_TEXT = r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})"
+# Seconds since the epoch from 2001 to 2049.
+_EPOCH_SECONDS = (1e9, 2.5e9)
+# Row numbers stay this dense after rows are filtered out; a measurement that dense would repeat values.
+_WIDEST_NUMBERING = 20
+
+
+def head_rows(splits: Splits, columns: Sequence[str]) -> pl.DataFrame:
+    """A few rows from which to guess what is worth verifying."""
+    return splits.collect(splits.frame(*columns).head(HEAD_ROWS))
+
+
+def bookkeeping_columns(splits: Splits) -> list[str]:
+    """The features that are timestamps, identify their row, or only say which split it came from."""
+
+    def find() -> list[str]:
+        head = head_rows(splits, splits.features)
+        return [column for column in splits.features if _is_bookkeeping(splits, head[column])]
+
+    return splits.shared("bookkeeping", find)
+
+
+def _is_bookkeeping(splits: Splits, head: pl.Series) -> bool:
+    policy = splits.policy
+    if head.name in (policy.time, policy.window_start, policy.window_end) or head.dtype in (pl.Date, pl.Datetime):
+        return True
+    if head.null_count() * 2 > len(head):
+        return False
+    head = head.drop_nulls()
+    if head.dtype in (pl.String, pl.Binary):
+        if head.dtype == pl.String and head.str.contains(_DATE_TEXT).all():
+            return True
+        return not _is_prose(head) and _never_crosses(splits, head)
+    if not head.dtype.is_numeric():
+        return False
+    numbers = head.cast(pl.Float64).to_numpy()
+    low, high = numbers.min(), numbers.max()
+    if any(_EPOCH_SECONDS[0] <= low / scale and high / scale <= _EPOCH_SECONDS[1] for scale in (1, 1e3, 1e6, 1e9)):
+        return True
+    # A table of several splits may number each from zero, so values can come once per split.
+    unrepeated = head.n_unique() * len(splits.layout.sizes) >= len(head)
+    return unrepeated and bool((numbers == numbers.round()).all()) and _numbers_rows(splits, head)
+
+
+def _is_prose(head: pl.Series) -> bool:
+    """Names and notes differ in their words, and rows that differ in them are different rows."""
+    if head.dtype != pl.String:
+        return False
+    words = head.filter(head.str.contains(r"\pL\W*\s\W*\pL")).str.replace_all(r"\S*\d\S*", "")
+    return words.n_unique() * 2 > len(head)
+
+
+def _never_crosses(splits: Splits, head: pl.Series) -> bool:
+    """Text that no two splits share, such as a UUID or a file name, could only hide a copy."""
+    values = splits.frame(head.name).drop_nulls()
+    for probe in (nw.col(head.name).is_in(head.unique().head(50).to_list()), None):
+        rows = values if probe is None else values.filter(probe)
+        spread = rows.group_by(head.name).agg(low=nw.col(CELL).min(), high=nw.col(CELL).max())
+        crossing = spread.select(values=nw.len(), crossing=(nw.col("low") != nw.col("high")).sum())
+        distinct, shared = splits.collect(crossing).row(0)
+        # Copies that kept their id must not make the column pass for a feature.
+        if shared * 10 > distinct and (probe is None or head.n_unique() * 2 < len(head)):
+            return False
+    return True
+
+
+def _numbers_rows(splits: Splits, head: pl.Series) -> bool:
+    column = nw.col(head.name)
+    rows = splits.frame(head.name).drop_nulls()
+    stats = {"rows": nw.len(), "distinct": column.n_unique(), "low": column.min(), "high": column.max()}
+    named = bool(_ID_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", head.name)))
+    size, distinct, low, high = splits.collect(rows.select(**stats)).row(0)
+    if distinct == size:
+        return named or high - low <= _WIDEST_NUMBERING * size or high - low > 2**40 or head.is_sorted()
+    sides = splits.collect(rows.group_by(CELL).agg(**stats)).select(list(stats)).iter_rows()
+    return all(unique == size and (named or (low <= 1 and high - low + 1 == size)) for size, unique, low, high in sides)

@@ -1,0 +1,173 @@
+"""Whether chance explains that a held-out row equals a train row.
+
+The null model: a value is no likelier than any other in the smallest box that reaches its nearest different row,
+where the box is counted in the steps that each column moves in. Coarse data has close neighbours and so small boxes;
+a copy of fine-grained values stands alone in a vast one. Only distinct rows shape the boxes, so a flood of copies
+cannot make itself usual.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import polars as pl
+
+# Of the values that are called copies, chance may be expected to account for this share.
+CHANCE_SHARE = 0.01
+_SORT_ORDERS = 4
+
+Array = npt.NDArray[Any]
+
+
+@dataclass(frozen=True)
+class _Channel:
+    """One column over the distinct rows. `plain` entries (zero, null, a fill value) are no evidence."""
+
+    ranks: Array
+    # Positions in steps of the column's resolution, for a column whose values mostly occur once.
+    steps: Array | None
+    plain: Array
+
+
+def find_copies(
+    matched: pl.DataFrame, train_rows: Array, sample: pl.DataFrame, *, rows: int, heldout_rows: int
+) -> Array:
+    """Which of the distinct `matched` values are copies, given their `train_rows` and a `sample` of all `rows`."""
+    thinning = rows / max(sample.height, 1)
+    others = sample.unique(maintain_order=True)
+    repetitive = sample.height >= 4 * others.height
+    distinct = pl.concat(
+        [matched, others.join(matched, on=matched.columns, how="anti", nulls_equal=True, maintain_order="left")]
+    )
+    # A sample has fewer neighbours than the table, which widens every box by this much.
+    sparseness = np.log(max(1.0, others.height * thinning / distinct.height))
+    judged = ~_resting(matched, train_rows, rows - heldout_rows)
+    if not judged.any():
+        return judged
+    all_fine = all(column.n_unique() * 2 > others.height for column in others)
+    channels = []
+    least_box = np.zeros(matched.height)
+    for channel in _channels(distinct):
+        channels.append(channel)
+        if channel.steps is not None and not repetitive:
+            least_box += _least_log_width(channel.steps, channel.plain)[: matched.height]
+        # Fine columns alone can settle it, unless there are coarse ones that they may be computed from.
+        if all_fine and (least_box[judged] >= sparseness + np.log(heldout_rows / CHANCE_SHARE)).all():
+            return judged
+    log_box = _log_box(_without_derived(channels), by_rank=repetitive)[: matched.height]
+    chances = np.exp(np.minimum(sparseness - log_box, 0))
+    return _improbable(np.where(judged, chances, 1), heldout_rows)
+
+
+def _improbable(chances: Array, heldout_rows: int) -> Array:
+    """The largest set of rarest values of which chance accounts for at most `CHANCE_SHARE`."""
+    ordered = np.sort(chances)
+    sizes = np.arange(1, len(ordered) + 1)
+    expected = ordered.cumsum() / sizes * heldout_rows
+    passing = ordered[(expected <= CHANCE_SHARE * sizes) & (ordered < 1)]
+    return chances <= passing.max(initial=-1)
+
+
+def _resting(matched: pl.DataFrame, train_rows: Array, train_size: int) -> Array:
+    """States that a sensor rests in: a few values far commoner than the rest, or one error code in every channel."""
+    fourth_commonest = np.sort(train_rows)[-4] if len(train_rows) >= 4 else 0
+    resting = train_rows >= max(5, train_size / 1000, 4 * fourth_commonest)
+    numbers = matched.select(pl.selectors.numeric())
+    if numbers.width > 1:
+        level = numbers.select(pl.min_horizontal(pl.all()) == pl.max_horizontal(pl.all())).to_series()
+        resting |= level.fill_null(False).to_numpy()
+    return np.asarray(resting)
+
+
+def _channels(distinct: pl.DataFrame) -> Iterator[_Channel]:
+    partitions = set()
+    for column in (part for each in distinct for part in _scalars(each)):
+        numeric = column.dtype.is_numeric()
+        values = (
+            column.cast(pl.Float64).fill_nan(None) if numeric else column.rank("dense").cast(pl.Float64)
+        ).to_numpy()
+        levels, first, ranks, uses = np.unique(values, return_index=True, return_inverse=True, return_counts=True)
+        plain = ~np.isfinite(values) | (values == 0)
+        if len(np.unique(ranks[~plain])) * 2 > (~plain).sum():
+            if numeric:
+                steps = values / _resolution(levels, column.dtype)
+            else:
+                steps = values * 10.0 ** min(float(column.cast(pl.Binary).bin.size().median()), 12)  # type: ignore[arg-type]
+            yield _Channel(ranks, steps, plain | (uses[ranks] > max(4, len(values) / 200)))
+        # A column that only relabels an earlier one, such as °F beside °C, adds nothing.
+        elif len(levels) > 1 and (partition := hash(first[ranks].tobytes())) not in partitions:
+            partitions.add(partition)
+            yield _Channel(ranks, None, plain)
+
+
+def _scalars(column: pl.Series) -> Iterator[pl.Series]:
+    if column.dtype == pl.Struct:
+        for field in column.struct.unnest():
+            yield from _scalars(field)
+    elif column.dtype in (pl.List, pl.Array):
+        items = column.arr.to_list() if column.dtype == pl.Array else column
+        longest = int(items.list.len().max() or 0)  # type: ignore[arg-type]
+        for position in range(0, longest, max(1, longest // 16)):
+            yield from _scalars(items.list.get(position, null_on_oob=True))
+    elif column.dtype != pl.Null:
+        yield column.cast(pl.Int8) if column.dtype == pl.Boolean else column.to_physical()
+
+
+def _resolution(levels: Array, dtype: pl.DataType) -> float:
+    """The step that a column moves in: that of an even grid, its last decimal, or else the float's own precision."""
+    levels = levels[np.isfinite(levels)]
+    gaps = np.diff(levels)
+    if len(gaps) and (gaps <= gaps.min() * 1.05).sum() >= 3:
+        return float(gaps.min())
+    precision = float(np.finfo(np.float32 if dtype == pl.Float32 else np.float64).eps)
+    some = levels[:: len(levels) // 200 + 1]
+    for decimals in range(12):
+        if np.allclose(some.round(decimals), some, rtol=4 * precision, atol=0):
+            return 10.0**-decimals
+    return precision * float(np.abs(some).max())
+
+
+def _log_width(distance: Array, plain: Array) -> Array:
+    return np.where(plain, 0, np.log(2 * np.nan_to_num(np.abs(distance), nan=1.0) + 1))
+
+
+def _least_log_width(steps: Array, plain: Array) -> Array:
+    """A bound on one side of every box, from this column alone."""
+    order = np.argsort(steps)
+    gaps = np.nan_to_num(np.diff(steps[order]), nan=0.0)
+    nearest = np.empty(len(order))
+    nearest[order] = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)) if len(gaps) else 0
+    return _log_width(nearest, plain)
+
+
+def _log_box(channels: list[_Channel], *, by_rank: bool) -> Array:
+    """The box around each row, to the nearest of its neighbours in a few sort orders."""
+    if not channels or len(channels[0].ranks) < 2:
+        return np.zeros(len(channels[0].ranks) if channels else 1)
+    boxes = np.full(len(channels[0].ranks), np.inf)
+    ranks = pl.DataFrame({str(number): channel.ranks for number, channel in enumerate(channels)})
+    for turn in {len(channels) * each // _SORT_ORDERS for each in range(_SORT_ORDERS)}:
+        order = ranks.select(pl.arg_sort_by(ranks.columns[turn:] + ranks.columns[:turn])).to_series().to_numpy()
+        for own, neighbour in ((order[1:], order[:-1]), (order[:-1], order[1:])):
+            box = np.zeros(len(own))
+            for channel in channels:
+                positions = channel.ranks if by_rank or channel.steps is None else channel.steps
+                box += _log_width(positions[own] - positions[neighbour], channel.plain[own])
+            boxes[own] = np.minimum(boxes[own], box)
+    return boxes
+
+
+def _without_derived(channels: list[_Channel]) -> list[_Channel]:
+    """Drop fine columns that were computed from coarse ones, as a dew point is from temperature and humidity.
+
+    If they were measured, rows that are crowded in the coarse columns would often agree in those alone.
+    """
+    coarse = [channel for channel in channels if channel.steps is None]
+    if not coarse or len(coarse) == len(channels):
+        return channels
+    ranks = pl.DataFrame({str(number): channel.ranks for number, channel in enumerate(coarse)})
+    crowded = (_log_box(coarse, by_rank=True) <= np.log(9.5)).sum()
+    agreeing = ranks.height - ranks.n_unique()
+    return coarse if crowded >= 10 * len(coarse) ** 2 * (agreeing + 1) else channels

@@ -1,0 +1,78 @@
+"""Counts and evidence that span the pairs of an audit, with each row counted once."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+import narwhals as nw
+import polars as pl
+
+from sensorleak_dagster.checks.base import Affected, Missing
+from sensorleak_dagster.data.engines import Frame
+from sensorleak_dagster.data.layout import CELL
+from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.data.tables import ROW
+from sensorleak_dagster.wording import count
+
+T = TypeVar("T")
+ROWS = "__sl_rows"
+
+
+def affected_in(splits: Splits, rows_by_cell: Mapping[int, int]) -> Affected:
+    """From the number of leaking rows in each held-out cell."""
+    last_cells = {cell for pair in splits.pairs if not pair.middle for cell in pair.heldout}
+    total = int(sum(rows_by_cell.values()))
+    return Affected(total, total > 0 and not any(rows_by_cell.get(cell) for cell in last_cells))
+
+
+def count_affected(splits: Splits, flagged: Sequence[Frame], groups: Sequence[str] | None = None) -> Affected:
+    """From frames of leaking `(CELL, ROW)`, or of leaking `(CELL, *groups)` with `ROWS` rows each."""
+    if not flagged:
+        return Affected()
+    columns = [CELL, ROW] if groups is None else [CELL, *groups, ROWS]
+    units = [frame.select(columns) for frame in flagged]
+    distinct = units[0] if len(units) == 1 else nw.concat(units).unique()
+    sizes = distinct.group_by(CELL).agg(nw.len() if groups is None else nw.col(ROWS).sum().cast(nw.Int64))
+    return affected_in(splits, dict(splits.collect(sizes).iter_rows()))
+
+
+def count_missing(splits: Splits, settled: Mapping[str, str]) -> Missing:
+    """Rows with a null in any of the settled columns, given with the columns that they come from."""
+    absent = nw.any_horizontal(*(nw.col(name).is_null() for name in settled), ignore_nulls=False)
+    nulls = {name: nw.col(name).is_null().sum() for name in settled}
+    by_cell = splits.collect(splits.frame(*settled).filter(absent).group_by(CELL).agg(nw.len(), **nulls))
+    rows = dict(by_cell.select(CELL, "len").iter_rows())
+    sides = [side for pair in splits.pairs for side in (pair.train, pair.heldout)] if rows else []
+    return Missing(
+        sum(rows.values()),
+        list(dict.fromkeys(column for name, column in settled.items() if by_cell[name].sum())),
+        any(all(rows.get(cell) == splits.layout.sizes[cell] for cell in side) for side in sides),
+    )
+
+
+def share_of_heldout(splits: Splits, rows: int) -> str:
+    """For example "3 of 5 test rows"."""
+    return f"{rows:,} of {count(splits.heldout_rows, f'{splits.heldout_name} row')}"
+
+
+def first_rows(frame: Frame, limit: int | None, *by: str) -> Frame:
+    """The first rows in an order that every engine agrees on."""
+    ordered = frame.sort(*by, nulls_last=True)
+    return ordered if limit is None else ordered.head(limit)
+
+
+def gather_details(
+    parts: Iterable[T], rows_of: Callable[[T, int | None], pl.DataFrame], limit: int | None, columns: Sequence[str]
+) -> pl.DataFrame:
+    """Stack the evidence of each part, and stop at `limit` rows."""
+    frames = []
+    for part in parts:
+        if limit == 0:
+            break
+        rows = rows_of(part, limit).select("train_split", "test_split", *columns)
+        frames.append(rows if limit is None else rows.head(limit))
+        limit = None if limit is None else limit - frames[-1].height
+    return (
+        pl.concat(frames, how="vertical_relaxed")
+        if frames
+        else pl.DataFrame(schema=["train_split", "test_split", *columns])
+    )

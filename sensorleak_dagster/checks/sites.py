@@ -1,0 +1,93 @@
+"""The distinct sites of a table, in bands of latitude that each fit in memory."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from sensorleak_dagster import geo
+from sensorleak_dagster.checks.counting import ROWS
+from sensorleak_dagster.data.columns import Columns
+from sensorleak_dagster.data.layout import CELL
+from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.wording import quote
+
+MOST_SITES_AT_ONCE = 3_000_000
+_SAMPLE_ROWS = 100_000
+
+
+class Sites:
+    """The sites of one side in one band. `table` has `CELL`, the coordinates and `ROWS`."""
+
+    def __init__(self, table: pl.DataFrame, lat: str, lon: str) -> None:
+        self.table = table
+        self.vectors = geo.unit_vectors(table[lat].to_numpy(), table[lon].to_numpy())
+        self.rows = table[ROWS].to_numpy().astype(np.float64)
+
+    @cached_property
+    def tree(self) -> Any:
+        return geo.tree(self.vectors)
+
+
+class SiteBands:
+    def __init__(self, splits: Splits) -> None:
+        self.splits = splits
+        self.lat, self.lon = splits.coordinates()
+        refuse_impossible_coordinates(splits)
+        self._edges = [-math.inf, *self._inner_edges(), math.inf]
+        self.bands = range(len(self._edges) - 1)
+        self._band = lru_cache(maxsize=3)(self._read_band)
+        self.sites = lru_cache(maxsize=4)(self._sites)
+
+    def nearest_first(self, band: int) -> list[tuple[float, int]]:
+        """Each band, after the least distance in km between it and `band`."""
+        edges = self._edges
+        gaps = [
+            (max(0.0, edges[other] - edges[band + 1], edges[band] - edges[other + 1]), other) for other in self.bands
+        ]
+        return [(gap * geo.KM_PER_DEGREE, other) for gap, other in sorted(gaps, key=lambda each: abs(each[1] - band))]
+
+    def _inner_edges(self) -> Sequence[float]:
+        if self.splits.in_memory or self.splits.rows <= MOST_SITES_AT_ONCE:
+            return []
+        sample = self.splits.sample(self.lat, self.lon, rows=_SAMPLE_ROWS)
+        # Each site that was drawn only once stands for the many that were not drawn.
+        rare = sample.select(self.lat, self.lon).drop_nulls().unique(keep="none")
+        bands = math.ceil(rare.height / sample.height * self.splits.rows / MOST_SITES_AT_ONCE)
+        return sorted(set(np.quantile(rare[self.lat], np.arange(1, bands) / bands).tolist())) if bands > 1 else []
+
+    def _read_band(self, band: int) -> pl.DataFrame:
+        rows = self.splits.frame(self.lat, self.lon).drop_nulls()
+        if len(self.bands) > 1:
+            rows = rows.filter(nw.col(self.lat).is_between(self._edges[band], self._edges[band + 1], closed="left"))
+        return self.splits.collect(rows.group_by(CELL, self.lat, self.lon).agg(nw.len().alias(ROWS)))
+
+    def _sites(self, band: int, cells: tuple[int, ...]) -> Sites:
+        # Sorted sites are searched faster, and give the same examples on every run.
+        table = self._band(band).filter(pl.col(CELL).is_in(cells)).sort(self.lat, self.lon, CELL)
+        return Sites(table, self.lat, self.lon)
+
+
+def refuse_impossible_coordinates(columns: Columns) -> None:
+    """Raise unless every latitude is within ±90 and every longitude within -180 to 360."""
+    lat, lon = columns.coordinates()
+    extremes = columns.frame(lat, lon).select(
+        south=nw.col(lat).min(), north=nw.col(lat).max(), west=nw.col(lon).min(), east=nw.col(lon).max()
+    )
+    south, north, west, east = (value or 0 for value in columns.collect(extremes).row(0))
+    policy = columns.policy
+    if max(-south, north) > 90:
+        raise LeakageInputError(
+            f"{quote(policy.lat)} holds {south if -south > north else north:g}, and a latitude lies within ±90 "
+            f"degrees. Are `lat` and `lon` swapped? If not, convert the column to degrees."
+        )
+    if west < -180 or east > 360:
+        raise LeakageInputError(
+            f"{quote(policy.lon)} holds {west if west < -180 else east:g}, and a longitude lies within -180 to 360 "
+            "degrees. Convert the column to degrees, and make codes for unknown positions null."
+        )

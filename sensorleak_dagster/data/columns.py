@@ -1,0 +1,154 @@
+"""The settled columns of one or more tables, computed on first use."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import narwhals as nw
+import polars as pl
+from narwhals.dtypes import DType
+
+from sensorleak_dagster.data.engines import Frame
+from sensorleak_dagster.data.recipes import Recipe, id_recipe, value_recipe
+from sensorleak_dagster.data.tables import ROW, MemoryTable, Table
+from sensorleak_dagster.data.times import Clock, time_recipes
+from sensorleak_dagster.errors import LeakageInputError, suggest
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.wording import listing, quote
+
+
+class Columns:
+    """Rows with roles but no sides yet: what a splitter works on, and what `Splits` builds on.
+
+    A column's own name gives its values. `ids`, `times` and `coordinates` give the names of its settled forms.
+    """
+
+    def __init__(self, tables: dict[str, Table], policy: Policy) -> None:
+        """`tables` maps the words that name each table in messages to the table."""
+        self.policy = policy
+        self.tables = list(tables.values())
+        self.engine = self.tables[0].engine
+        if len(engines := {table.engine.name for table in self.tables}) > 1:
+            raise LeakageInputError(f"The splits live in {listing(sorted(engines))}. Put them in one engine.")
+        self.in_memory = all(isinstance(table, MemoryTable) for table in self.tables)
+        self._recipes: dict[str, Recipe] = {}
+        self._settled: dict[str, pl.Series] = {}
+        self._clocks: dict[tuple[str, ...], tuple[Clock, list[str]]] = {}
+        named = dict.fromkeys(policy.features or (), "features") | dict.fromkeys(policy.known_at or (), "known_at")
+        for where, table in tables.items():
+            for column, role in (named | policy.role_columns).items():
+                require_column(table, column, role, where)
+        every = dict.fromkeys(column for table in self.tables for column in table.columns)
+        for column in policy.ignore or ():
+            if column not in every:
+                raise LeakageInputError(f"There is no column {quote(column)} to `ignore`. {suggest(column, every)}")
+
+    @cached_property
+    def features(self) -> list[str]:
+        """The model's inputs: those named, or else every column with no other role that all tables have."""
+        if self.policy.features:
+            return [column for column in self.policy.features if column not in (self.policy.ignore or ())]
+        unshared = set(self.unshared)
+        return [column for column in self._undeclared if column not in unshared]
+
+    @cached_property
+    def unshared(self) -> list[str]:
+        """Columns without a role that some of the tables lack."""
+        everywhere = set.intersection(*(set(table.columns) for table in self.tables))
+        return [column for column in self._undeclared if column not in everywhere]
+
+    @cached_property
+    def _undeclared(self) -> list[str]:
+        policy = self.policy
+        taken = {policy.split, policy.fold, *policy.role_columns, *(policy.ignore or ())}
+        taken.update(column for table in self.tables for column in table.index_columns)
+        return list(dict.fromkeys(column for table in self.tables for column in table.columns if column not in taken))
+
+    def dtypes(self, *columns: str) -> dict[str, DType]:
+        """The settled type of each column."""
+        schema = self.frame(*columns).collect_schema()
+        return {column: schema[column] for column in columns}
+
+    def ids(self, *columns: str) -> list[str]:
+        """The names of `columns` settled as identifiers."""
+        names = [self._name("id", column) for column in columns]
+        for name, column in zip(names, columns, strict=True):
+            if name not in self._recipes:
+                self._recipes[name] = id_recipe(self.tables, column)
+        return names
+
+    def times(self, *columns: str) -> tuple[Clock, list[str]]:
+        """The names of `columns` settled as numbers on one clock, and that clock."""
+        if columns not in self._clocks:
+            clock, recipes = time_recipes(self.tables, columns, self.policy.time_format)
+            names = [self._name(f"time{len(self._clocks)}", column) for column in columns]
+            self._recipes.update(zip(names, recipes, strict=True))
+            self._clocks[columns] = clock, names
+        return self._clocks[columns]
+
+    def coordinates(self) -> list[str]:
+        """The names of latitude and longitude settled as degrees."""
+        names = []
+        for column in (str(self.policy.lat), str(self.policy.lon)):
+            names.append(self._name("degrees", column))
+            self._recipes[names[-1]] = _degrees_recipe(column)
+        return names
+
+    def frame(self, *columns: str) -> Frame:
+        """The named columns of all rows, lazily. `ROW` is a row's position in the table that it came in."""
+        names = list(dict.fromkeys(columns))
+        if not self.in_memory:
+            return self._settle(names)
+        if missing := [name for name in names if name not in self._settled]:
+            self._settled.update(self.collect(self._settle(missing)).to_dict())
+        return nw.from_native(pl.DataFrame([self._settled[name] for name in names]).lazy())
+
+    def collect(self, frame: Frame) -> pl.DataFrame:
+        """Bring a reduced result into this process. Unless sorted, its rows come in any order."""
+        return self.engine.collect(frame)
+
+    def _name(self, form: str, column: str) -> str:
+        return f"__sl_{form}_{self.tables[0].columns.index(column)}"
+
+    def _settle(self, names: Sequence[str]) -> Frame:
+        for name in names:
+            if name != ROW and name not in self._recipes:
+                if name == "*" or (name.startswith("^") and name.endswith("$")):
+                    raise LeakageInputError(f"Polars reads the column name {quote(name)} as a pattern. Rename it.")
+                self._recipes[name] = value_recipe(self.tables, name)
+        recipes = {name: self._recipes[name] for name in names if name != ROW}
+        sources = {name: recipe.source for name, recipe in recipes.items() if recipe.source is not None}
+        parts = []
+        for table in self.tables:
+            # Without any column of its own, a frame would not know its length.
+            part = table.select(sources, numbered=ROW in names or not sources)
+            for name, recipe in recipes.items():
+                part = recipe.prepare(table, part, name) if recipe.prepare else part
+            settled = {
+                name: recipes[name].convert(table, nw.col(name)) if name != ROW else nw.col(ROW) for name in names
+            }
+            parts.append(part.with_columns(**settled).select(*names))
+        return parts[0] if len(parts) == 1 else nw.concat(parts)
+
+
+def require_column(table: Table, column: str, role: str, where: str) -> None:
+    if column not in table.columns:
+        raise LeakageInputError(
+            f"The policy's `{role}` names the column {quote(column)}, which {where} does not have. "
+            f"{suggest(column, table.columns)}"
+        )
+
+
+def _degrees_recipe(source: str) -> Recipe:
+    def prepare(table: Table, frame: Frame, name: str) -> Frame:
+        if table.dtype(source).is_numeric() or table.dtype(source) == nw.Unknown:
+            return frame
+        text = pl.col(name).cast(pl.String).str.strip_chars()
+        number = text.cast(pl.Float64, strict=False)
+        unread = table.engine.values(frame.select(name)).filter(number.is_null(), text != "").head(1).collect()
+        if unread.height:
+            raise LeakageInputError(
+                f"Cannot read {quote(unread.item())} in {quote(source)} as a coordinate. Give decimal degrees."
+            )
+        return table.engine.rewrite(frame, name, number)
+
+    return Recipe(source, lambda _, column: column.cast(nw.Float64).fill_nan(None), prepare)

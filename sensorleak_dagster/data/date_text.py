@@ -1,0 +1,143 @@
+"""Dates written as text. A column that can be read in two ways is refused, never guessed."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import combinations, product
+
+import polars as pl
+
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.wording import quote
+
+TEXT = "text"
+_BLANKS = ["", "NA", "N/A", "NaN", "nan", "NaT", "null", "NULL", "None"]
+_PLAIN_DATES = [
+    *(f"%Y{mark}%m{mark}%d" for mark in ("-", "/", ".", "")),
+    *(f"%d{mark}{month}{mark}{year}" for mark, month, year in product(" -/", ("%b", "%B"), ("%Y", "%y"))),
+    *(f"{month} %d{comma} %Y" for month, comma in product(("%b", "%B"), (",", ""))),
+    "%Y-%m",
+]
+_READINGS = [
+    [f"%d{mark}%m{mark}{year}" for mark, year in product("/-.", ("%Y", "%y"))],
+    [f"%m{mark}%d{mark}{year}" for mark, year in product("/-.", ("%Y", "%y"))],
+    ["%y-%m-%d"],
+]
+_CLOCKS = ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H.%M.%S", "%H%M%S"]
+_ENDINGS = ["", *("".join(parts) for parts in product((" ", "T", ", "), _CLOCKS, ("", "%z", " %z", " UTC")))]
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """The `strptime` formats that read every value of a column. None at all means plain numbers."""
+
+    formats: tuple[str, ...]
+
+    @property
+    def zoned(self) -> bool:
+        return any(map(_is_zoned, self.formats))
+
+    def parse(self, column: str) -> pl.Expr:
+        """Microseconds since the epoch, or the number itself; null where the text does not fit."""
+        text = _tidy(column)
+        if not self.formats:
+            return text.cast(pl.Float64, strict=False)
+        return pl.coalesce(_microseconds(text, each) for each in self.formats)
+
+
+def find_spelling(texts: pl.LazyFrame, column: str, time_format: str | None) -> Spelling:
+    """Settle how the values of `texts` (one column, `TEXT`) are written."""
+    if time_format:
+        spelling = Spelling((time_format,))
+        try:
+            unread = _first_unread(texts, spelling)
+        except pl.exceptions.PolarsError as error:
+            raise LeakageInputError(f"`time_format` {quote(time_format)} cannot be used: {error}") from error
+        if unread is None:
+            return spelling
+        raise LeakageInputError(
+            f"{quote(unread)} in {quote(column)} does not fit `time_format` {quote(time_format)}. "
+            "Correct the value or the format."
+        )
+    first = texts.select(_tidy(TEXT)).drop_nulls().head(1).collect()
+    if first.is_empty() or (_is_number(first.item()) and _first_unread(texts, Spelling(())) is None):
+        return Spelling(())
+    spelling, unread = _extend(texts, Spelling(()), first.item(), _PLAIN_DATES)
+    if unread is not None:
+        spelling = _only_reading(texts, column, spelling, unread)
+    if len(set(map(_is_zoned, spelling.formats))) > 1:
+        raise LeakageInputError(
+            f"{quote(column)} mixes zoned and naive times, which cannot be compared. Give every value a time zone."
+        )
+    return spelling
+
+
+def _only_reading(texts: pl.LazyFrame, column: str, start: Spelling, unread: str) -> Spelling:
+    attempts = [_extend(texts, start, unread, dates + _PLAIN_DATES) for dates in _READINGS]
+    complete = [spelling for spelling, left in attempts if left is None]
+    if not complete:
+        _, left = max(attempts, key=lambda attempt: len(attempt[0].formats))
+        raise LeakageInputError(
+            f"Cannot read {quote(left)} in {quote(column)} as a date in the same way as the other values. "
+            'Correct it, or set `time_format`, as in "%d/%m/%Y %H:%M".'
+        )
+    for one, other in combinations(complete, 2):
+        differing = texts.filter(one.parse(TEXT) != other.parse(TEXT)).head(1).collect()
+        if differing.height:
+            position = len(start.formats)
+            raise LeakageInputError(
+                f"The dates in {quote(column)} are ambiguous: in {quote(differing.item())}, day and month can be "
+                f'read in two ways. Set `time_format` to "{one.formats[position]}" or "{other.formats[position]}".'
+            )
+    return complete[0]
+
+
+def _extend(
+    texts: pl.LazyFrame, spelling: Spelling, unread: str | None, dates: list[str]
+) -> tuple[Spelling, str | None]:
+    """Add formats until every value is read. Also gives the value that stopped it, if one did."""
+    while unread is not None:
+        found = next((date + end for date, end in product(dates, _ENDINGS) if _fits(unread, date, end)), None)
+        if found is None or found in spelling.formats:
+            break
+        spelling = Spelling((*spelling.formats, found))
+        unread = _first_unread(texts, spelling)
+    return spelling, unread
+
+
+def _fits(value: str, date: str, ending: str) -> bool:
+    if not all(mark in value for mark in set(date + ending) & set("-/.,: T")):
+        return False
+    # Python reads at most six digits of a fraction; Polars reads nine.
+    whole, point, rest = value.rpartition(".")
+    digits = len(rest) - len(rest.lstrip("0123456789"))
+    try:
+        datetime.strptime(whole + point + rest[max(digits - 6, 0) :] if point else value, date + ending)
+    except ValueError:
+        return False
+    return True
+
+
+def _first_unread(texts: pl.LazyFrame, spelling: Spelling) -> str | None:
+    unread = texts.filter(spelling.parse(TEXT).is_null()).select(_tidy(TEXT)).drop_nulls().head(1).collect()
+    return unread.item() if unread.height else None
+
+
+def _is_number(text: str) -> bool:
+    return pl.Series([text]).cast(pl.Float64, strict=False).null_count() == 0
+
+
+def _is_zoned(time_format: str) -> bool:
+    return any(mark in time_format for mark in ("%z", "%:z", "%#z", "UTC", "%+")) or time_format.endswith("Z")
+
+
+def _tidy(column: str) -> pl.Expr:
+    text = pl.col(column).cast(pl.String).str.strip_chars().str.replace_many(["\u2013", "\u2011", "\u2212"], ["-"])
+    return pl.when(~text.is_in(_BLANKS)).then(text)
+
+
+def _microseconds(text: pl.Expr, time_format: str) -> pl.Expr:
+    chrono = time_format.replace(".%f", "%.f").replace("%z", "%#z")
+    ticks = text.str.to_datetime(chrono, time_unit="us", strict=False).to_physical()
+    # Polars lets %Y read two digits, which would put 03/02/26 in the year 26.
+    year_1000 = -30_610_224_000 * 10**6
+    return pl.when(ticks >= year_1000).then(ticks)

@@ -1,0 +1,48 @@
+"""The few steps that Narwhals does not offer on every engine."""
+
+from typing import Any, TypeAlias
+
+import narwhals as nw
+import polars as pl
+
+Frame: TypeAlias = "nw.LazyFrame[Any]"
+
+
+class Engine:
+    """Polars, in this process."""
+
+    name = "Polars"
+
+    def numbered(self, native: Any, name: str) -> Any:
+        """Add each row's 0-based position."""
+        return native.with_row_index(name).with_columns(pl.col(name).cast(pl.Int64))
+
+    def ticks(self, frame: Frame, column: str, unit: Any) -> Frame:
+        """Turn a date, timestamp or duration column into whole `unit`s since the epoch."""
+        native = frame.to_native()
+        dtype = native.collect_schema()[column]
+        target = pl.Duration(unit) if dtype == pl.Duration else pl.Datetime(unit, getattr(dtype, "time_zone", None))
+        return nw.from_native(native.with_columns(pl.col(column).cast(target).to_physical()))
+
+    def rewrite(self, frame: Frame, column: str, expression: pl.Expr) -> Frame:
+        """Replace a column by a Polars expression of it."""
+        return nw.from_native(frame.to_native().with_columns(expression.alias(column)))
+
+    def values(self, frame: Frame) -> pl.LazyFrame:
+        """The values of a one-column frame, each at least once, for Polars to examine."""
+        return frame.to_native()
+
+    def upload(self, rows: pl.DataFrame) -> Frame:
+        """Hand a small table to the engine, to be joined there."""
+        return nw.from_native(rows.lazy())
+
+    def keep(self, frame: Frame) -> Frame:
+        """Compute a frame once, where it lives, because several queries will read it."""
+        return nw.from_native(self.collect(frame).lazy())
+
+    def collect(self, frame: Frame) -> pl.DataFrame:
+        """Bring a reduced result into this process."""
+        return frame.to_native().collect()
+
+
+POLARS = Engine()

@@ -1,0 +1,66 @@
+"""pandas columns as Polars series, whatever Python objects they hold."""
+
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+
+_ARROW_READS = {"string", "bytes", "integer", "floating", "decimal", "boolean", "date", "time", "timedelta", "empty"}
+
+
+def to_series(column: "pd.Series | pd.Index") -> pl.Series:
+    """Convert one column, without a copy where the layout allows."""
+    values = pd.Series(column, copy=False) if isinstance(column, pd.Index) else column
+    dtype = values.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
+        return pl.Series(values.to_numpy(np.float32 if dtype == np.float16 else dtype.newbyteorder("=")))
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes = pl.Series(values.cat.codes.to_numpy())
+        return to_series(dtype.categories).gather(codes.set(codes < 0, None))
+    if isinstance(dtype, pd.PeriodDtype):
+        return to_series(values.dt.to_timestamp())
+    if isinstance(dtype, pd.SparseDtype):
+        return to_series(pd.Series(np.asarray(values)))
+    if dtype.kind == "c" or isinstance(dtype, pd.IntervalDtype):
+        return _as_text(values)
+    return _from_objects(values) if dtype == np.dtype(object) else _through_arrow(values)
+
+
+def _through_arrow(values: pd.Series) -> pl.Series:
+    return pl.Series(pa.array(values, from_pandas=True))
+
+
+def _from_objects(values: pd.Series) -> pl.Series:
+    kind = pd.api.types.infer_dtype(values, skipna=True)
+    try:
+        if kind in _ARROW_READS or kind == "mixed-integer-float":
+            return _through_arrow(values)
+        first = values.dropna().iloc[0]
+        if isinstance(first, np.ndarray) and first.ndim > 1:
+            return _from_matrices(values)
+        if isinstance(first, list | tuple | np.ndarray):
+            return _through_arrow(values)
+    except (pa.ArrowException, OverflowError, IndexError):
+        pass
+    # Arrow would also read a mix of zoned and naive datetimes, and lose the difference.
+    return _as_text(values)
+
+
+def _from_matrices(values: pd.Series) -> pl.Series:
+    if len({np.shape(value) for value in values}) == 1:
+        return pl.Series(np.stack(values.to_list()))
+    return _through_arrow(values.map(lambda matrix: np.asarray(matrix).tolist(), na_action="ignore"))
+
+
+def _as_text(values: pd.Series) -> pl.Series:
+    texts = [None if absent else value_text(value) for value, absent in zip(values, values.isna(), strict=True)]
+    return pl.Series(texts, dtype=pl.String)
+
+
+def value_text(value: object) -> str:
+    """One spelling for `7`, `7.0` and `"7"`."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return value.isoformat() if isinstance(value, datetime) else str(value)

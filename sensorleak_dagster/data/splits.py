@@ -1,0 +1,172 @@
+"""The prepared data that every check reads."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from sensorleak_dagster.data.columns import Columns, require_column
+from sensorleak_dagster.data.engines import Frame
+from sensorleak_dagster.data.layout import CELL, Layout, Pair, among, arrange, arrange_indices
+from sensorleak_dagster.data.recipes import Recipe, is_text
+from sensorleak_dagster.data.tables import ROW, Table, open_table
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.wording import count, listing, quote
+
+T = TypeVar("T")
+_PRIME = 2**31 - 1
+
+
+class Splits(Columns):
+    """Settled columns, and the pairs of sides to compare. `(CELL, ROW)` names a row."""
+
+    def __init__(self, data: object, policy: Policy, cv: Any = None) -> None:
+        self._shared: dict[Hashable, Any] = {}
+        if isinstance(data, Mapping):
+            self.layout = self._from_mapping(data, policy, cv)
+        else:
+            super().__init__({"the table": open_table(data, policy)}, policy)
+            self.layout = self._from_column() if cv is None else self._from_cv(cv)
+        self.pairs: Sequence[Pair] = self.layout.pairs
+        self.rows = sum(self.layout.sizes)
+        self.heldout_cells = sorted({cell for pair in self.pairs for cell in pair.heldout})
+        self.heldout_rows = sum(self.layout.sizes[cell] for cell in self.heldout_cells)
+        if not self.features and not policy.role_columns:
+            raise LeakageInputError("No check can run: the table has no features, and the policy names no column.")
+
+    @property
+    def heldout_name(self) -> str:
+        """The word for the held-out side in a sentence."""
+        return "test" if len(self.pairs) == 1 and self.pairs[0].name.casefold() == "test" else "held-out"
+
+    @property
+    def train_name(self) -> str:
+        """The words for the train side in a sentence."""
+        return "train" if self.layout.folds or len(self.pairs) == 1 else "an earlier split"
+
+    @property
+    def train_row(self) -> str:
+        """The words for one row of the train side."""
+        return "a train row" if self.train_name == "train" else "a row of an earlier split"
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Sentences about what no check will see."""
+        notes = []
+        if rows := self.layout.left_out_rows:
+            notes.append(f"Left out for being in none of the splits: {count(rows, 'row')}.")
+        if self.unshared and not self.policy.features:
+            notes.append(f"Left out for not being in every split: {listing(self.unshared)}.")
+        return notes
+
+    def frame(self, *columns: str) -> Frame:
+        """`CELL` and the named columns, for the rows of all splits."""
+        frame = super().frame(CELL, *columns)
+        return frame.filter(nw.col(CELL) >= 0) if self.layout.left_out_rows else frame
+
+    def sample(self, *columns: str, rows: int, where: nw.Expr | None = None, of: int | None = None) -> pl.DataFrame:
+        """`CELL`, `ROW` and `columns` of about `rows` random rows, in table order; all rows if there are no more.
+
+        `where` narrows the draw to `of` rows. The draw depends on positions alone, so every engine agrees.
+        """
+        frame = self.frame(ROW, *columns)
+        frame = frame if where is None else frame.filter(where)
+        population = self.rows if of is None else of
+        if population > rows:
+            mixed = (nw.col(ROW) % _PRIME * 1_103_515_245 + nw.col(CELL).cast(nw.Int64) * 40_503 + 12_345) % _PRIME
+            frame = frame.filter(mixed * mixed % _PRIME < _PRIME * rows // population)
+        return self.collect(frame).sort(self.table_order)
+
+    def sample_side(self, cells: Sequence[int], *columns: str, rows: int) -> pl.DataFrame:
+        """`sample`, from `pair.train` or `pair.heldout`."""
+        return self.sample(*columns, rows=rows, where=among(cells), of=sum(self.layout.sizes[cell] for cell in cells))
+
+    @property
+    def table_order(self) -> list[str]:
+        """The columns that sort rows as they came in."""
+        return [ROW] if len(self.tables) == 1 else [CELL, ROW]
+
+    def labelled(self, rows: pl.DataFrame, pair: Pair, train_cell: str | None = None) -> pl.DataFrame:
+        """Put `train_split` and `test_split` first, the former from the column `train_cell` if there is one."""
+        labels = self.layout.labels
+        if train_cell is None:
+            train = pl.lit(", ".join(dict.fromkeys(labels[cell] for cell in pair.train)))
+        else:
+            train = pl.lit(pl.Series(labels)).gather(pl.col(train_cell))
+        others = [column for column in rows.columns if column != train_cell]
+        named = rows.with_columns(train_split=train, test_split=pl.lit(pair.name))
+        return named.select("train_split", "test_split", *others)
+
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A result that several checks need, computed once."""
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return self._shared[key]
+
+    def _from_mapping(self, data: Mapping[Any, object], policy: Policy, cv: Any) -> Layout:
+        if cv is not None or policy.fold:
+            raise LeakageInputError(
+                "Folds need one table, not a mapping of splits. Drop `cv` and `fold`, or concatenate."
+            )
+        tables = {label: open_table(table, policy) for label, table in data.items()}
+        layout, cells = arrange({label: table.rows for label, table in tables.items()}, policy, "the mapping")
+        if len(set(cells.values())) < len(cells):
+            raise LeakageInputError(
+                f"Two of {listing(cells)} name the same split. List them, earliest first, in `order`."
+            )
+        kept = {f"the split {quote(label)}": tables[label] for label in sorted(cells, key=cells.__getitem__)}
+        super().__init__(kept, policy)
+        self._recipes[CELL] = Recipe(None, lambda table, _: nw.lit(self.tables.index(table), nw.Int32))
+        return layout
+
+    def _from_column(self) -> Layout:
+        table, policy = self.tables[0], self.policy
+        column = policy.fold or policy.split
+        require_column(table, column, "fold" if policy.fold else "split", "the table")
+        text = is_text(table.dtype(column))
+        label = nw.col("label").cast(nw.String) if text else nw.col("label")
+        counts = self.collect(table.select({"label": column}).select(label).group_by("label").agg(nw.len()))
+        layout, cells = arrange(dict(counts.iter_rows()), policy, f"the column {quote(column)}")
+
+        def convert(_: Table, labels: nw.Expr) -> nw.Expr:
+            return (labels.cast(nw.String) if text else labels).replace_strict(cells, default=-1, return_dtype=nw.Int32)
+
+        self._recipes[CELL] = Recipe(column, convert)
+        return layout
+
+    def _from_cv(self, cv: Any) -> Layout:
+        if self.policy.fold:
+            raise LeakageInputError("The folds are given twice. Drop `cv`, or the policy's `fold`.")
+        if not self.in_memory:
+            raise LeakageInputError(
+                "`cv` needs a table in memory. Store each row's fold, and name that column in `fold`."
+            )
+        if not hasattr(cv, "split") and (not hasattr(cv, "__iter__") or isinstance(cv, str)):
+            raise LeakageInputError("`cv` must be a scikit-learn splitter, or a list of (train, test) index pairs.")
+        layout, cells = arrange_indices(self._folds_of(cv) if hasattr(cv, "split") else cv, self.tables[0].rows)
+        self._settled[CELL] = pl.Series(CELL, cells)
+        return layout
+
+    def _folds_of(self, splitter: Any) -> Any:
+        """Call a scikit-learn splitter with the policy's target as `y` and its first entity as `groups`."""
+        import warnings
+
+        policy, every_row = self.policy, super().frame
+        labels = self.collect(every_row(policy.target)).to_series().to_numpy() if policy.target else None
+        groups = None
+        if key := next(iter(policy.entity_keys), (policy.batch,) if policy.batch else ()):
+            ids = self.collect(every_row(*self.ids(*key)))
+            groups = ids.select(pl.struct(pl.all()).rank("dense")).to_series().to_numpy()
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "The groups parameter is ignored")
+                yield from splitter.split(np.empty((self.tables[0].rows, 0)), labels, groups)
+        except (ValueError, TypeError) as error:
+            raise LeakageInputError(
+                f"`cv` could not split the table: {error} It gets `target` as y and `entity` as groups; "
+                "name those in the policy, or pass a list of index pairs."
+            ) from error

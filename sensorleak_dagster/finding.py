@@ -1,0 +1,81 @@
+"""The verdict of one check."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from datetime import date, time
+from typing import TYPE_CHECKING, Any, Literal
+
+from sensorleak_dagster.charts import Chart
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.policy import Severity
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+Status = Literal["clean", "allowed", "leak", "unchecked"]
+Cell = str | int | float | bool | None
+
+EVIDENCE_ROWS = 20
+LONGEST_CELL = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """What one check saw, how bad it is under the policy, and what to do."""
+
+    check: str
+    status: Status
+    severity: Severity
+    summary: str
+    remedy: str
+    affected_rows: int = 0
+    heldout_rows: int = 0
+    columns: list[str] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+    evidence: list[dict[str, Cell]] = field(default_factory=list)
+    exact: bool = True
+    _details: "Callable[[int | None], pl.DataFrame] | None" = field(default=None, repr=False, compare=False)
+    _chart: Callable[[], Chart] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def passed(self) -> bool:
+        return self.status in ("clean", "allowed")
+
+    def details(self, limit: int | None = None) -> "pd.DataFrame":
+        """The whole evidence, or `limit` rows of it, computed now from the audited data."""
+        import polars as pl
+
+        if limit is not None and limit < 0:
+            raise LeakageInputError(f"`limit` must be 0 or more, or None for every row, not {limit}.")
+        if self._details is not None:
+            return self._details(limit).to_pandas()
+        if len(self.evidence) == EVIDENCE_ROWS and (limit is None or limit > EVIDENCE_ROWS):
+            raise LeakageInputError("A stored finding keeps only its example rows. Audit the data again for the rest.")
+        return pl.DataFrame(self.evidence[:limit]).to_pandas()
+
+    def chart(self) -> Chart | None:
+        """The reduced data of this finding's picture, where it has one."""
+        return self._chart() if self._chart else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON."""
+        return {item.name: getattr(self, item.name) for item in fields(self) if not item.name.startswith("_")}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The closures hold the whole table, which must not travel with a stored report.
+        return self.to_dict()
+
+    def __str__(self) -> str:
+        return f"{self.check}: {self.status}. {self.summary}" + ("" if self.passed else f" {self.remedy}")
+
+
+def plain_cell(value: object) -> Cell:
+    """A short value that JSON can hold."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    if value is None or isinstance(value, int | float):
+        return value
+    text = value.isoformat() if isinstance(value, date | time) else str(value)
+    return text if len(text) <= LONGEST_CELL else text[: LONGEST_CELL - 1] + "…"

@@ -1,0 +1,255 @@
+"""Which column is what, and what the model must generalize to."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from numbers import Real
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
+
+from sensorleak_dagster.errors import LeakageInputError, suggest
+from sensorleak_dagster.wording import quote
+
+Goal = Literal["future", "new_entities", "new_locations", "new_batches"]
+Severity = Literal["warn", "error"]
+Duration = str | timedelta | float
+Columns = str | Sequence[str]
+
+AFTER_TARGET = "after_target"
+GOAL_ROLES: dict[str, str] = {
+    "future": "time",
+    "new_entities": "entity",
+    "new_locations": "lat",
+    "new_batches": "batch",
+}
+_SINGLE_COLUMNS = ("time", "lat", "lon", "window_start", "window_end", "target", "batch")
+_COLUMN_LISTS = ("stream", "features", "ignore", "row_id")
+
+
+class _ReadOnlyDict(dict[str, Any]):
+    """Unlike a mapping proxy, it can be hashed, pickled and written as JSON."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("A Policy is frozen. Use policy.replace(...) to get a changed copy.")
+
+    __setitem__ = __delitem__ = clear = pop = popitem = setdefault = update = _refuse
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Policy:
+    """The roles of the columns and the goal of the split. docs/policy.md describes each field."""
+
+    split: str = "split"
+    order: Sequence[str | int] | None = None
+    fold: str | None = None
+    time: str | None = None
+    time_format: str | None = None
+    time_scope: Literal["global", "per_entity"] = "global"
+    gap: Duration = 0
+    horizon: Duration = 0
+    entity: str | Sequence[Columns] | None = None
+    stream: Columns | None = None
+    lat: str | None = None
+    lon: str | None = None
+    radius_km: float = 1.0
+    window_start: str | None = None
+    window_end: str | None = None
+    target: str | None = None
+    batch: str | None = None
+    features: Columns | None = None
+    ignore: Columns | None = None
+    known_at: Mapping[str, str] | None = None
+    row_id: Columns | None = None
+    generalize_to: Goal | Sequence[Goal] | None = None
+    max_scorings: int = 3
+    severities: Mapping[str, Severity] | None = None
+    tolerances: Mapping[str, float] | None = None
+    on_missing: Literal["unchecked", "skip"] = "unchecked"
+
+    def __new__(cls, **given: Any) -> Self:
+        known = [field.name for field in fields(cls)]
+        for name in given:
+            if name not in known:
+                raise LeakageInputError(f"A policy has no field {quote(name)}. {suggest(name, known)}")
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name, value in self._normal_forms().items():
+            object.__setattr__(self, name, value)
+        self._validate_values()
+        self._validate_roles()
+        self._validate_overrides()
+
+    def __repr__(self) -> str:
+        return f"Policy({', '.join(f'{name}={value!r}' for name, value in self.to_dict().items())})"
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        """Read a policy from YAML or JSON."""
+        import yaml
+
+        try:
+            given = yaml.safe_load(Path(path).read_bytes())
+        except (OSError, yaml.YAMLError) as error:
+            raise LeakageInputError(f"Cannot read the policy file {quote(path)}: {error}") from error
+        if not isinstance(given, dict):
+            raise LeakageInputError(f"{quote(path)} must map policy fields to values, as in `time: timestamp`.")
+        return cls(**{str(name): value for name, value in given.items()})
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that differ from their defaults, as plain JSON. `Policy(**that)` is equal."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {field.name: _plain(values[field.name]) for field in fields(self) if values[field.name] != field.default}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return type(self)(**{**self.to_dict(), **changes})
+
+    @property
+    def goals(self) -> tuple[str, ...]:
+        return _as_tuple(self.generalize_to)
+
+    @property
+    def entity_keys(self) -> tuple[tuple[str, ...], ...]:
+        """The keys that are checked one by one, each as its columns."""
+        return tuple(_as_tuple(key) for key in _as_tuple(self.entity))
+
+    @property
+    def entity_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(column for key in self.entity_keys for column in key))
+
+    @property
+    def stream_columns(self) -> tuple[str, ...]:
+        return self.entity_columns if self.stream is None else _as_tuple(self.stream)
+
+    @property
+    def role_columns(self) -> dict[str, str]:
+        """Each column with a role other than split, fold or feature → that role."""
+        roles = {column: role for role in ("row_id", "stream") for column in _as_tuple(getattr(self, role))}
+        roles |= {column: "known_at" for column in (self.known_at or {}).values() if column != AFTER_TARGET}
+        roles |= dict.fromkeys(self.entity_columns, "entity")
+        return roles | {getattr(self, role): role for role in reversed(_SINGLE_COLUMNS) if getattr(self, role)}
+
+    def _normal_forms(self) -> dict[str, Any]:
+        """One spelling of each field, so that equal policies compare and hash as equal."""
+        forms: dict[str, Any] = {name: _duration(name, getattr(self, name)) for name in ("gap", "horizon")}
+        for name in (*_COLUMN_LISTS, "generalize_to"):
+            if getattr(self, name) is not None:
+                forms[name] = tuple(dict.fromkeys(_names(name, getattr(self, name))))
+        keys = [_names("entity", key) for key in _as_tuple(self.entity)]
+        forms["entity"] = tuple(dict.fromkeys(key[0] if len(key) == 1 else key for key in keys if key)) or None
+        forms["generalize_to"] = forms.get("generalize_to") or None
+        if self.order is not None:
+            forms["order"] = tuple(label.item() if hasattr(label, "item") else label for label in _as_tuple(self.order))
+        for name in ("known_at", "severities", "tolerances"):
+            mapping = getattr(self, name) or {}
+            if not isinstance(mapping, Mapping):
+                raise LeakageInputError(f"`{name}` must be a mapping, not {quote(mapping)}.")
+            forms[name] = _ReadOnlyDict(mapping) or None
+        return forms
+
+    def _validate_values(self) -> None:
+        for name in ("split", "fold", "time_format", *_SINGLE_COLUMNS):
+            value = getattr(self, name)
+            if not (isinstance(value, str) and value) and (value is not None or name == "split"):
+                raise LeakageInputError(f"`{name}` must be one piece of text, not {quote(repr(value))}.")
+        _names("known_at", [*(self.known_at or {}), *(self.known_at or {}).values()])
+        _choice("time_scope", self.time_scope, ("global", "per_entity"))
+        _choice("on_missing", self.on_missing, ("unchecked", "skip"))
+        for goal in self.goals:
+            _choice("generalize_to", goal, get_args(Goal))
+        _number("radius_km", self.radius_km)
+        if not isinstance(self.max_scorings, int) or self.max_scorings < 1:
+            raise LeakageInputError(f"`max_scorings` must be a whole number from 1 up, not {quote(self.max_scorings)}.")
+        if self.order is not None and not 2 <= len(self.order) == len(set(map(str, self.order))):
+            raise LeakageInputError("`order` must list two or more different split labels, earliest first.")
+        if self.features is not None and not self.features:
+            raise LeakageInputError("`features` is empty. Name the model's inputs, or leave the field out.")
+
+    def _validate_roles(self) -> None:
+        needs = {f"The goal `{goal}`": GOAL_ROLES[goal] for goal in self.goals}
+        for first, second in (("lat", "lon"), ("window_start", "window_end")):
+            if getattr(self, first) and getattr(self, first) == getattr(self, second):
+                raise LeakageInputError(f"`{first}` and `{second}` name the same column. Give each its own.")
+            needs |= {f"`{one}`": other for one, other in ((first, second), (second, first)) if getattr(self, one)}
+        needs |= {f"`{name}`": "time" for name in ("gap", "horizon") if getattr(self, name)}
+        if self.time_scope == "per_entity":
+            needs['`time_scope="per_entity"`'] = "time" if self.entity else "entity"
+        for subject, role in needs.items():
+            if not getattr(self, role):
+                raise LeakageInputError(f"{subject} needs `{role}`. Name that column in the policy.")
+
+    def _validate_overrides(self) -> None:
+        if not (self.severities or self.tolerances):
+            return
+        from sensorleak_dagster.checks import CHECK_NAMES
+
+        for name, severity in (self.severities or {}).items():
+            _choice("severities", name, CHECK_NAMES)
+            _choice(f"severities[{name}]", severity, get_args(Severity))
+        for name, share in (self.tolerances or {}).items():
+            _choice("tolerances", name, CHECK_NAMES)
+            if _number(f"tolerances[{name}]", share) > 1:
+                raise LeakageInputError(f"`tolerances[{name}]` is a share from 0 to 1, not {share}. For 5%, give 0.05.")
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    if value is None:
+        return ()
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+
+
+def _names(field: str, value: Any) -> tuple[str, ...]:
+    names = _as_tuple(value)
+    for name in names:
+        if not isinstance(name, str) or not name:
+            raise LeakageInputError(f"`{field}` takes names as text, not {quote(repr(name))}.")
+    return tuple(map(str, names))
+
+
+def _choice(field: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise LeakageInputError(f"`{field}` cannot take {quote(value)}. {suggest(value, choices)}")
+
+
+def _number(field: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise LeakageInputError(f"`{field}` must be a number from 0 up, not {quote(value)}.")
+    return int(value) if value == int(value) else float(value)  # type: ignore[call-overload]
+
+
+def _duration(field: str, value: Any) -> timedelta | float:
+    if isinstance(value, Real):
+        return _number(field, value)
+    try:
+        number = float(value if isinstance(value, str) else "")
+    except ValueError:
+        import pandas as pd
+
+        try:
+            span: timedelta = pd.Timedelta(value)
+            _number(field, span.total_seconds())
+        except (ValueError, TypeError) as error:
+            raise LeakageInputError(
+                f'`{field}` cannot take {quote(value)}. Give a length of time such as "90min" or "30 days", '
+                "a timedelta, or a number for numeric time."
+            ) from error
+        return span or 0
+    return _number(field, number)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, timedelta):
+        return str(value)
+    return value.item() if hasattr(value, "item") else value

@@ -1,0 +1,49 @@
+"""The findings of one audit."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sensorleak_dagster.errors import suggest
+from sensorleak_dagster.finding import Finding
+from sensorleak_dagster.render.text import report_text
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """`not_run` maps each check that lacked a role to that role; `notes` says what was left out."""
+
+    findings: list[Finding]
+    not_run: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        """True only if every check examined the data and found nothing that the policy forbids."""
+        return all(finding.passed for finding in self.findings)
+
+    def __getitem__(self, check: str) -> Finding:
+        for finding in self.findings:
+            if finding.check == check:
+                return finding
+        if check in self.not_run:
+            raise KeyError(f"{check} did not run: it needs `{self.not_run[check]}`.")
+        raise KeyError(f"No finding for {check!r}. {suggest(check, [finding.check for finding in self.findings])}")
+
+    def __contains__(self, check: object) -> bool:
+        return any(finding.check == check for finding in self.findings)
+
+    def __bool__(self) -> bool:
+        # Otherwise `assert audit(...)` would pass on any data.
+        return self.passed
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON."""
+        return {
+            "passed": self.passed,
+            "findings": [finding.to_dict() for finding in self.findings],
+            "not_run": dict(self.not_run),
+            "notes": list(self.notes),
+        }
+
+    def __repr__(self) -> str:
+        return report_text(self.findings, self.not_run, self.notes)

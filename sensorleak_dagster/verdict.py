@@ -1,0 +1,127 @@
+"""The one place where a measurement becomes a status and a severity."""
+
+import math
+from numbers import Integral
+
+from sensorleak_dagster.checks.base import Check, Measurement
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.finding import EVIDENCE_ROWS, Finding, Status, plain_cell
+from sensorleak_dagster.policy import Policy, Severity
+from sensorleak_dagster.wording import count, listing, quote, verb
+
+
+def judge(check: Check, seen: Measurement, policy: Policy, heldout_rows: int, *, forecasting: bool = False) -> Finding:
+    """`forecasting` tells that the goal is `future` and that the splits are in time order."""
+    looks_back = check.looks_back and forecasting
+    excuse = _excuse_by_goal(check, policy, looks_back)
+    doubts = _doubts(seen, policy)
+    tolerance = (policy.tolerances or {}).get(check.name, 0)
+    tolerated = seen.affected.rows > 0 and seen.affected.rows / heldout_rows <= tolerance
+    remarks = [_missing_remark(seen, policy), seen.doubt]
+    severity, remedy = seen.severity or check.severity(policy), seen.remedy or check.remedy
+
+    status: Status
+    if excuse and (seen.found or doubts):
+        status = "allowed"
+        remarks.append(excuse)
+    elif seen.found and not tolerated:
+        status = "leak"
+        if reason := _reason_to_only_warn(check, seen, looks_back, doubts):
+            severity = "warn"
+            remarks.append(reason)
+    elif doubts:
+        status, remedy = "unchecked", " ".join(doubts)
+    elif seen.found:
+        status = "allowed"
+        remarks.append(f"That is within the tolerance of {tolerance * 100:g}%.")
+    else:
+        status = "clean"
+
+    examples = seen.details(EVIDENCE_ROWS).head(EVIDENCE_ROWS).to_dicts() if seen.found and seen.details else []
+    metrics = {**seen.metrics, **({"missing_rows": seen.missing.rows} if seen.missing.rows else {})}
+    return Finding(
+        check=check.name,
+        status=status,
+        severity=_stated(check, policy, severity),
+        summary=" ".join(
+            filter(None, [None if seen.missing.whole_side and not seen.found else seen.summary, *remarks])
+        ),
+        remedy=remedy,
+        affected_rows=int(seen.affected.rows),
+        heldout_rows=int(heldout_rows),
+        columns=list(seen.columns) if seen.found else list(seen.missing.columns),
+        metrics={name: _plain_number(value) for name, value in metrics.items() if math.isfinite(value)},
+        evidence=[{name: plain_cell(value) for name, value in row.items()} for row in examples],
+        exact=seen.exact,
+        _details=seen.details,
+        _chart=seen.chart,
+    )
+
+
+def unchecked(check: Check, policy: Policy, error: BaseException, heldout_rows: int = 0) -> Finding:
+    """The finding of a check that could not examine the data."""
+    if isinstance(error, LeakageInputError):
+        summary, remedy = f"Not examined. {error}", "Mend the data or the policy as described, and audit again."
+    else:
+        cause = " ".join(str(error).split())[:300].replace("`", "'")
+        summary = f"Not examined, because of {quote(type(error).__name__)}" + (f": `{cause}`" if cause else ".")
+        remedy = "See the log for the traceback. If the data is as the policy describes, report this as a bug."
+    return Finding(
+        check=check.name,
+        status="unchecked",
+        severity=check.severity(policy),
+        summary=summary,
+        remedy=remedy,
+        heldout_rows=heldout_rows,
+    )
+
+
+def _plain_number(value: float) -> float:
+    return int(value) if isinstance(value, Integral) else float(value)
+
+
+def _stated(check: Check, policy: Policy, severity: Severity) -> Severity:
+    return (policy.severities or {}).get(check.name, severity)
+
+
+def _excuse_by_goal(check: Check, policy: Policy, looks_back: bool) -> str | None:
+    if check.kind == "goal" and policy.goals and check.goal not in policy.goals:
+        return f"This is allowed, as `{check.goal}` is not among the goals."
+    if looks_back and policy.horizon:
+        return "This is allowed: a forecast's inputs may look back into train, and the labels are a horizon apart."
+    return None
+
+
+def _reason_to_only_warn(check: Check, seen: Measurement, looks_back: bool, doubts: list[str]) -> str | None:
+    if doubts:
+        # Rows that were not examined may hold a worse leak, and that must not be reported more mildly.
+        return None
+    if looks_back:
+        return "A forecast's inputs may look back into train; set `horizon` to confirm that its labels do not."
+    if check.kind == "goal" and seen.affected.middle_only:
+        return "The last split is not affected."
+    return None
+
+
+def _doubts(seen: Measurement, policy: Policy) -> list[str]:
+    """What the user must do before the data can be cleared."""
+    doubts = ["Settle what the summary names, and audit again."] if seen.doubt else []
+    if seen.missing.whole_side:
+        doubts.append(f"Fill in {listing(seen.missing.columns)}.")
+    elif seen.missing.rows and policy.on_missing == "unchecked":
+        doubts.append(f'Fill in {listing(seen.missing.columns)}, or set `on_missing="skip"` to leave such rows out.')
+    return doubts
+
+
+def _missing_remark(seen: Measurement, policy: Policy) -> str | None:
+    rows = seen.missing.rows
+    if not rows:
+        return None
+    lack = f"{count(rows, 'row')} {verb(rows, 'has', 'have')} a null in {listing(seen.missing.columns)}"
+    if seen.missing.whole_side:
+        return f"{lack}, which leaves a whole side with nothing to examine."
+    return (
+        f"{lack} and {verb(rows, 'was', 'were')} left out."
+        if policy.on_missing == "skip"
+        else f"{lack} and cannot be cleared."
+    )

@@ -1,0 +1,32 @@
+"""Pieces of sentences. Users' text enters a sentence only through `quote` or `listing`."""
+
+from collections.abc import Iterable
+
+LONGEST_QUOTE = 60
+
+
+def quote(text: object) -> str:
+    """One short line in backticks, which every renderer shows literally."""
+    line = "".join(char if char.isprintable() else " " for char in str(text)).replace("`", "'")
+    if len(line) > LONGEST_QUOTE:
+        line = line[: LONGEST_QUOTE - 1] + "…"
+    return f"`{line or ' '}`"
+
+
+def listing(names: Iterable[object], most: int = 5) -> str:
+    """Quoted names joined as in prose, cut short after `most`."""
+    every = list(names)
+    shown = [quote(name) for name in every[:most]]
+    if len(every) > most:
+        shown.append(f"{len(every) - most:,} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    """For example "1 row" or "1,200 rows"."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def verb(number: int, singular: str, plural: str) -> str:
+    """The form of a verb that agrees with `number`."""
+    return singular if number == 1 else plural
