@@ -1,0 +1,44 @@
+PYTHON ?= python3
+PORT ?= 3000
+
+export DAGSTER_DISABLE_TELEMETRY = 1
+export GX_ANALYTICS_ENABLED = false
+
+.PHONY: demo ui test test-pandas2 lint
+
+demo: .venv/example .dagster_home/dagster.yaml
+	DAGSTER_HOME="$(CURDIR)/.dagster_home" .venv/bin/python -m example_project.demo
+
+ui: .venv/example .dagster_home/dagster.yaml
+	DAGSTER_HOME="$(CURDIR)/.dagster_home" PATH="$(CURDIR)/.venv/bin:$$PATH" \
+		dagster dev --workspace workspace.yaml --host 127.0.0.1 --port $(PORT)
+
+test: .venv/test
+	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile
+
+test-pandas2: .venv/test .venv-pandas2/ready
+	.venv-pandas2/bin/python -m pytest --numprocesses 2 --dist loadfile tests/orchestration tests/core
+
+lint: .venv/test .venv/lint
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv/bin/uv:
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet uv
+
+# Each file marks one dependency group of pyproject.toml as installed.
+.venv/example .venv/test .venv/lint: .venv/%: pyproject.toml | .venv/bin/uv
+	.venv/bin/uv pip install --quiet --python .venv --editable . --group $*
+	touch $@
+
+.venv-pandas2/ready: pyproject.toml | .venv/bin/uv
+	.venv/bin/uv venv --quiet --allow-existing --python .venv/bin/python .venv-pandas2
+	.venv/bin/uv pip install --quiet --python .venv-pandas2 --editable . --group pandas2
+	touch $@
+
+.dagster_home/dagster.yaml: example_project/dagster.yaml
+	mkdir -p $(@D)
+	cp $< $@
