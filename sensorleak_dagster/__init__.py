@@ -17,6 +17,20 @@ _HOMES = {
     "Policy": "policy",
     "Report": "report",
     "audit": "auditing",
+    "make_split": "splitting",
+    "PolicyCV": "splitting",
+    "check_causality": "inspection",
+    "check_fitted": "inspection",
+    "check_search": "inspection",
+    "History": "history",
+    "LeakageChecksComponent": "orchestration.component",
+    "build_causality_check": "orchestration.object_checks",
+    "build_fitted_check": "orchestration.object_checks",
+    "build_gx_checks": "orchestration.gx_checks",
+    "build_leakage_alert_sensor": "orchestration",
+    "build_leakage_checks": "orchestration",
+    "build_search_check": "orchestration.object_checks",
+    "leakage_passed": "orchestration",
 }
 __all__ = list(_HOMES)
 
