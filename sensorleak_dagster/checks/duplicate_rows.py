@@ -9,9 +9,9 @@ import polars as pl
 
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.bookkeeping import bookkeeping_columns, head_rows
-from sensorleak_dagster.checks.chance import find_copies
 from sensorleak_dagster.checks.counting import count_affected, first_rows, gather_details, share_of_heldout
+from sensorleak_dagster.data.bookkeeping import compared_columns, head_rows
+from sensorleak_dagster.data.chance import find_copies
 from sensorleak_dagster.data.engines import Frame
 from sensorleak_dagster.data.layout import CELL, Pair
 from sensorleak_dagster.data.splits import Splits
@@ -71,17 +71,11 @@ class DuplicateRows(Check):
         )
 
 
-def compared_columns(splits: Splits) -> list[str]:
-    """The features in which copies agree: all but bookkeeping, unless that leaves none."""
-    left_out = set(bookkeeping_columns(splits))
-    return [column for column in splits.features if column not in left_out] or splits.features
-
-
 class _Comparison:
     def __init__(self, splits: Splits, columns: list[str]) -> None:
         self.splits = splits
         self.columns = columns
-        self.keys = _proposal_keys(head_rows(splits, columns).drop(CELL), splits.rows)
+        self.keys = _proposal_keys(head_rows(splits, columns), splits.rows)
         self.cells = len(splits.layout.sizes)
 
     def matches(self, pair: Pair) -> _Matches | None:

@@ -1,7 +1,8 @@
 """The settled columns of one or more tables, computed on first use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 import narwhals as nw
 import polars as pl
@@ -15,12 +16,18 @@ from sensorleak_dagster.errors import LeakageInputError, suggest
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import listing, quote
 
+T = TypeVar("T")
+
 
 class Columns:
     """Rows with roles but no sides yet: what a splitter works on, and what `Splits` builds on.
 
     A column's own name gives its values. `ids`, `times` and `coordinates` give the names of its settled forms.
     """
+
+    # The column that tells rows which may be on different sides, and how many tables may each number their rows.
+    cell = ROW
+    cells = 1
 
     def __init__(self, tables: dict[str, Table], policy: Policy) -> None:
         """`tables` maps the words that name each table in messages to the table."""
@@ -30,6 +37,7 @@ class Columns:
         if len(engines := {table.engine.name for table in self.tables}) > 1:
             raise LeakageInputError(f"The splits live in {listing(sorted(engines))}. Put them in one engine.")
         self.in_memory = all(isinstance(table, MemoryTable) for table in self.tables)
+        self._shared: dict[Hashable, Any] = {}
         self._recipes: dict[str, Recipe] = {}
         self._settled: dict[str, pl.Series] = {}
         self._clocks: dict[tuple[str, ...], tuple[Clock, list[str]]] = {}
@@ -105,6 +113,12 @@ class Columns:
     def collect(self, frame: Frame) -> pl.DataFrame:
         """Bring a reduced result into this process. Unless sorted, its rows come in any order."""
         return self.engine.collect(frame)
+
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A result that several checks need, computed once."""
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return self._shared[key]
 
     def _name(self, form: str, column: str) -> str:
         return f"__sl_{form}_{self.tables[0].columns.index(column)}"

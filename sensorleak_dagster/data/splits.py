@@ -1,8 +1,8 @@
 """The prepared data that every check reads."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -17,15 +17,15 @@ from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import count, listing, quote
 
-T = TypeVar("T")
 _PRIME = 2**31 - 1
 
 
 class Splits(Columns):
     """Settled columns, and the pairs of sides to compare. `(CELL, ROW)` names a row."""
 
+    cell = CELL
+
     def __init__(self, data: object, policy: Policy, cv: Any = None) -> None:
-        self._shared: dict[Hashable, Any] = {}
         if isinstance(data, Mapping):
             self.layout = self._from_mapping(data, policy, cv)
         else:
@@ -33,6 +33,7 @@ class Splits(Columns):
             self.layout = self._from_column() if cv is None else self._from_cv(cv)
         self.pairs: Sequence[Pair] = self.layout.pairs
         self.rows = sum(self.layout.sizes)
+        self.cells = len(self.layout.sizes)
         self.heldout_cells = sorted({cell for pair in self.pairs for cell in pair.heldout})
         self.heldout_rows = sum(self.layout.sizes[cell] for cell in self.heldout_cells)
         if not self.features and not policy.role_columns:
@@ -100,12 +101,6 @@ class Splits(Columns):
         others = [column for column in rows.columns if column != train_cell]
         named = rows.with_columns(train_split=train, test_split=pl.lit(pair.name))
         return named.select("train_split", "test_split", *others)
-
-    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """A result that several checks need, computed once."""
-        if key not in self._shared:
-            self._shared[key] = compute()
-        return self._shared[key]
 
     def _from_mapping(self, data: Mapping[Any, object], policy: Policy, cv: Any) -> Layout:
         if cv is not None or policy.fold:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import narwhals as nw
 import polars as pl
 
-from sensorleak_dagster.data.layout import CELL
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.data.columns import Columns
 
 HEAD_ROWS = 2_000
 _ID_NAME = re.compile(r"(^|[\W_])(id|uid|uuid|guid|key|idx|index|row|rownum|seq|serial)($|[\W_\d])|^unnamed", re.I)
@@ -18,23 +17,29 @@ _EPOCH_SECONDS = (1e9, 2.5e9)
 _WIDEST_NUMBERING = 20
 
 
-def head_rows(splits: Splits, columns: Sequence[str]) -> pl.DataFrame:
+def head_rows(data: Columns, columns: Sequence[str]) -> pl.DataFrame:
     """A few rows from which to guess what is worth verifying."""
-    return splits.collect(splits.frame(*columns).head(HEAD_ROWS))
+    return data.collect(data.frame(*columns).select(columns).head(HEAD_ROWS))
 
 
-def bookkeeping_columns(splits: Splits) -> list[str]:
+def bookkeeping_columns(data: Columns) -> list[str]:
     """The features that are timestamps, identify their row, or only say which split it came from."""
 
     def find() -> list[str]:
-        head = head_rows(splits, splits.features)
-        return [column for column in splits.features if _is_bookkeeping(splits, head[column])]
+        head = head_rows(data, data.features)
+        return [column for column in data.features if _is_bookkeeping(data, head[column])]
 
-    return splits.shared("bookkeeping", find)
+    return data.shared("bookkeeping", find)
 
 
-def _is_bookkeeping(splits: Splits, head: pl.Series) -> bool:
-    policy = splits.policy
+def compared_columns(data: Columns) -> list[str]:
+    """The features in which copies agree: all but bookkeeping, unless that leaves none."""
+    left_out = set(bookkeeping_columns(data))
+    return [column for column in data.features if column not in left_out] or data.features
+
+
+def _is_bookkeeping(data: Columns, head: pl.Series) -> bool:
+    policy = data.policy
     if head.name in (policy.time, policy.window_start, policy.window_end) or head.dtype in (pl.Date, pl.Datetime):
         return True
     if head.null_count() * 2 > len(head):
@@ -43,7 +48,7 @@ def _is_bookkeeping(splits: Splits, head: pl.Series) -> bool:
     if head.dtype in (pl.String, pl.Binary):
         if head.dtype == pl.String and head.str.contains(_DATE_TEXT).all():
             return True
-        return not _is_prose(head) and _never_crosses(splits, head)
+        return not _is_prose(head) and _never_crosses(data, head)
     if not head.dtype.is_numeric():
         return False
     numbers = head.cast(pl.Float64).to_numpy()
@@ -51,8 +56,8 @@ def _is_bookkeeping(splits: Splits, head: pl.Series) -> bool:
     if any(_EPOCH_SECONDS[0] <= low / scale and high / scale <= _EPOCH_SECONDS[1] for scale in (1, 1e3, 1e6, 1e9)):
         return True
     # A table of several splits may number each from zero, so values can come once per split.
-    unrepeated = head.n_unique() * len(splits.layout.sizes) >= len(head)
-    return unrepeated and bool((numbers == numbers.round()).all()) and _numbers_rows(splits, head)
+    unrepeated = head.n_unique() * data.cells >= len(head)
+    return unrepeated and bool((numbers == numbers.round()).all()) and _numbers_rows(data, head)
 
 
 def _is_prose(head: pl.Series) -> bool:
@@ -63,27 +68,29 @@ def _is_prose(head: pl.Series) -> bool:
     return words.n_unique() * 2 > len(head)
 
 
-def _never_crosses(splits: Splits, head: pl.Series) -> bool:
+def _never_crosses(data: Columns, head: pl.Series) -> bool:
     """Text that no two splits share, such as a UUID or a file name, could only hide a copy."""
-    values = splits.frame(head.name).drop_nulls()
+    values = data.frame(data.cell, head.name).drop_nulls()
     for probe in (nw.col(head.name).is_in(head.unique().head(50).to_list()), None):
         rows = values if probe is None else values.filter(probe)
-        spread = rows.group_by(head.name).agg(low=nw.col(CELL).min(), high=nw.col(CELL).max())
+        spread = rows.group_by(head.name).agg(low=nw.col(data.cell).min(), high=nw.col(data.cell).max())
         crossing = spread.select(values=nw.len(), crossing=(nw.col("low") != nw.col("high")).sum())
-        distinct, shared = splits.collect(crossing).row(0)
+        distinct, shared = data.collect(crossing).row(0)
         # Copies that kept their id must not make the column pass for a feature.
         if shared * 10 > distinct and (probe is None or head.n_unique() * 2 < len(head)):
             return False
     return True
 
 
-def _numbers_rows(splits: Splits, head: pl.Series) -> bool:
+def _numbers_rows(data: Columns, head: pl.Series) -> bool:
     column = nw.col(head.name)
-    rows = splits.frame(head.name).drop_nulls()
+    rows = data.frame(head.name).drop_nulls()
     stats = {"rows": nw.len(), "distinct": column.n_unique(), "low": column.min(), "high": column.max()}
     named = bool(_ID_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", head.name)))
-    size, distinct, low, high = splits.collect(rows.select(**stats)).row(0)
+    size, distinct, low, high = data.collect(rows.select(**stats)).row(0)
     if distinct == size:
         return named or high - low <= _WIDEST_NUMBERING * size or high - low > 2**40 or head.is_sorted()
-    sides = splits.collect(rows.group_by(CELL).agg(**stats)).select(list(stats)).iter_rows()
+    if data.cells == 1:
+        return False
+    sides = data.collect(rows.group_by(data.cell).agg(**stats)).select(list(stats)).iter_rows()
     return all(unique == size and (named or (low <= 1 and high - low + 1 == size)) for size, unique, low, high in sides)
