@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import ShuffleSplit
 
+EXACT_CHECKS = ["temporal_order", "entity_overlap", "spatial_proximity", "window_overlap", "duplicate_rows"]
 ROLES = {
     "time": "t",
     "entity": "id",
@@ -118,3 +119,23 @@ def heldout_keys(pairs):
 
 def rows_missing(case, columns):
     return len({row["key"] for pair in case.pairs for side in pair for row in side if not known(row, *columns)})
+
+
+def typed_table(seed, rows):
+    """A table in which every exact check finds a leak, with the column types that every engine has."""
+    rng = np.random.default_rng(seed)
+    start = pd.Timestamp("2026-03-07") + pd.to_timedelta(rng.integers(0, 4000, rows), "min")
+    values = rng.normal(size=(rows, 3))
+    values[rng.random(rows) < 0.1, 0] = np.nan
+    values[4::25] = values[3::25]
+    return pd.DataFrame(
+        {
+            "t": start.as_unit("us"),
+            "id": [f"s{number}" for number in rng.integers(0, 9, rows)],
+            "lat": 48 + rng.integers(0, 20, rows) * 0.004,
+            "lon": 11 + rng.integers(0, 20, rows) * 0.006,
+            "start": start.tz_localize("UTC").as_unit("us"),
+            "end": (start + pd.Timedelta("3h")).tz_localize("UTC").as_unit("us"),
+            **dict(zip("xyz", values.T, strict=True)),
+        }
+    )

@@ -1,0 +1,156 @@
+import uuid
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from tests.support import fifth, finding
+
+seeds = pytest.mark.parametrize("seed", range(4))
+
+
+def table(values):
+    return fifth(pd.DataFrame(values).add_prefix("x"))
+
+
+def with_copies(frame, copies):
+    """The first `copies` test rows take the features of the train rows before them."""
+    frame = frame.copy()
+    rows = np.arange(copies) * 5 + 4
+    for column in frame.columns.drop("split"):
+        frame.loc[rows, column] = frame.loc[rows - 1, column].to_numpy()
+    return frame
+
+
+def duplicates(frame, **policy):
+    return finding("duplicate_rows", frame, **policy)
+
+
+def coarse_twins(rng):
+    rows = 5000
+    drift = np.cumsum(rng.normal(0, 0.05, rows))
+    climate = np.column_stack([rng.normal(20, 1, rows), rng.normal(40, 1.5, rows)]).round(1)
+    idle = rng.normal(size=(rows, 12))
+    idle[rng.random(rows) < 0.01] = 0
+    counts = rng.integers(100, 4000, (rows, 8))
+    counts[rng.choice(rows, 4, replace=False) // 2 * 2] = counts[[3, 4]] = -200
+    return {
+        "three channels in steps of 0.1": rng.normal(20, 0.6, (rows, 3)).round(1),
+        "sparser channels": rng.normal(20, 2.5, (rows, 3)).round(1),
+        "correlated channels": (drift[:, None] + rng.normal(0, 0.04, (rows, 6))).round(1),
+        "scaled channels": rng.normal(20, 0.6, (rows, 3)).round(1) / 0.617 - 3.3,
+        "three binary sensors": rng.integers(0, 2, (rows, 3)),
+        "twenty binary sensors": rng.integers(0, 2, (rows, 20)),
+        "idle at zero": idle,
+        "idle, then scaled": (idle - idle.mean(0)) / idle.std(0),
+        "an error code in every channel": counts,
+        "a column computed from two coarse ones": np.column_stack(
+            [climate, np.log(climate[:, 0]) * climate[:, 1] ** 0.7]
+        ),
+        "the logarithm of a count": np.log1p(rng.poisson(30, (rows, 1))),
+        "a small table": rng.normal(20, 0.3, (60, 2)).round(1),
+    }
+
+
+@seeds
+@pytest.mark.parametrize("name", coarse_twins(np.random.default_rng(0)))
+def test_chance_matches_are_clean(name, seed):
+    frame = table(coarse_twins(np.random.default_rng(seed))[name])
+    found = duplicates(frame)
+    train, test = (frame[frame["split"] == side].drop(columns="split") for side in ("train", "test"))
+    assert found.metrics["matching_rows"] == len(test.merge(train.drop_duplicates()))
+    assert (found.status, found.affected_rows) == ("clean", 0)
+
+
+def fine_tables(rng):
+    rows = 2000
+    return {
+        "one float": rng.normal(size=(rows, 1)),
+        "float32": rng.normal(size=(rows, 3)).astype("float32"),
+        "four decimals": rng.normal(size=(rows, 3)).round(4),
+        "two decimals": rng.normal(size=(rows, 6)).round(2),
+        "one decimal": rng.normal(size=(rows, 15)).round(1),
+        "converter counts": rng.integers(0, 1024, (rows, 6)),
+        "coarse beside fine": np.column_stack([rng.integers(0, 3, (rows, 3)), rng.normal(size=rows)]),
+        "thirty rows": rng.normal(size=(30, 4)).round(3),
+    }
+
+
+@seeds
+@pytest.mark.parametrize("name", fine_tables(np.random.default_rng(0)))
+def test_one_copy_and_a_flood_of_them_are_found(name, seed):
+    frame = table(fine_tables(np.random.default_rng(seed))[name])
+    for copies in (0, 1, len(frame) // 5):
+        assert duplicates(with_copies(frame, copies)).affected_rows == copies
+
+
+@seeds
+def test_oversampling_before_the_split_is_found(seed):
+    rng = np.random.default_rng(seed)
+    majority, minority = rng.normal(size=(1000, 5)), rng.normal(size=(12, 5))
+    rows = np.vstack([majority, minority[rng.integers(0, 12, 1000)]])
+    order = rng.permutation(2000)
+    assert duplicates(table(rows[order])).affected_rows == (order[4::5] >= 1000).sum()
+
+
+def test_a_copy_is_found_among_idle_rows():
+    values = np.random.default_rng(0).normal(size=(3000, 6))
+    values[100::37] = 0
+    found = duplicates(with_copies(table(values), 1))
+    assert found.details()[["train_row", "test_row"]].to_numpy().tolist() == [[3, 4]]
+    assert found.metrics["matching_rows"] > 10
+
+
+BOOKKEEPING = {
+    "row number": lambda frame: np.arange(len(frame)),
+    "shuffled row number": lambda frame: np.random.default_rng(0).permutation(len(frame)) * 1.0,
+    "row number within each split": lambda frame: frame.groupby("split").cumcount(),
+    "uuid": lambda frame: [str(uuid.UUID(int=row * 7919**9)) for row in range(len(frame))],
+    "uuid objects": lambda frame: [uuid.UUID(int=row * 7919**9) for row in range(len(frame))],
+    "random 64-bit id": lambda frame: np.random.default_rng(0).integers(0, 2**62, len(frame)),
+    "ingest time": lambda frame: pd.date_range("2026", periods=len(frame), freq="s"),
+    "ingest time of a batch": lambda frame: pd.Timestamp("2026") + pd.to_timedelta(np.arange(len(frame)) // 2, "D"),
+    "ingest time as text": lambda frame: [f"2026-01-{row % 28 + 1:02}" for row in range(len(frame))],
+    "ingest time in epoch seconds": lambda frame: 1.77e9 + np.arange(len(frame)) * 0.37,
+    "source file": lambda frame: frame["split"] + ".csv",
+}
+
+
+@pytest.mark.parametrize("name", BOOKKEEPING)
+def test_bookkeeping_hides_no_copy(name):
+    frame = with_copies(table(np.random.default_rng(0).normal(size=(300, 3))), 2)
+    found = duplicates(frame.assign(extra=BOOKKEEPING[name](frame)))
+    assert (found.affected_rows, found.columns) == (2, ["x0", "x1", "x2"])
+    assert "`extra`" in found.summary
+
+
+def test_same_entity_and_time_is_always_a_copy():
+    frame = table(np.random.default_rng(0).integers(0, 2, (100, 2))).assign(id="a", t=np.arange(100))
+    found = duplicates(with_copies(frame, 3), entity="id", time="t")
+    assert (found.affected_rows, found.metrics["matching_rows"]) == (3, 20)
+
+
+def test_null_equals_null_and_zero_has_no_sign():
+    values = np.random.default_rng(0).normal(size=(50, 4))
+    train = pl.DataFrame(values).with_columns(a=pl.lit(float("nan")), b=pl.lit(0.0), c=pl.lit(None, pl.String))
+    test = train[[7]].with_columns(a=pl.lit(None, pl.Float64), b=pl.lit(-0.0))
+    assert duplicates({"train": train, "test": test}).evidence[0]["train_row"] == 7
+
+
+def test_a_copy_stored_as_float32_is_found():
+    train = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 4)))
+    assert duplicates({"train": train, "test": train[:3].astype("float32")}).affected_rows == 3
+
+
+@pytest.mark.parametrize("shape", [(16,), (16, 3)])
+def test_raw_windows_are_compared(shape):
+    windows = list(np.random.default_rng(0).normal(size=(50, *shape)))
+    windows[9] = windows[2]
+    assert duplicates(fifth(pd.DataFrame({"window": windows}))).affected_rows == 1
+
+
+def test_a_difference_in_the_last_of_many_columns_is_no_copy():
+    frame = with_copies(table(np.random.default_rng(0).normal(size=(40, 500))), 2)
+    frame.loc[9, "x499"] = np.nextafter(frame.loc[9, "x499"], 9)
+    assert [row["test_row"] for row in duplicates(frame).evidence] == [4]
