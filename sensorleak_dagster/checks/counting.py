@@ -54,12 +54,6 @@ def share_of_heldout(splits: Splits, rows: int) -> str:
     return f"{rows:,} of {count(splits.heldout_rows, f'{splits.heldout_name} row')}"
 
 
-def first_rows(frame: Frame, limit: int | None, *by: str) -> Frame:
-    """The first rows in an order that every engine agrees on."""
-    ordered = frame.sort(*by, nulls_last=True)
-    return ordered if limit is None else ordered.head(limit)
-
-
 def gather_details(
     parts: Iterable[T], rows_of: Callable[[T, int | None], pl.DataFrame], limit: int | None, columns: Sequence[str]
 ) -> pl.DataFrame:

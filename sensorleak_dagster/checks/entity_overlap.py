@@ -12,12 +12,11 @@ from sensorleak_dagster.checks.counting import (
     ROWS,
     count_affected,
     count_missing,
-    first_rows,
     gather_details,
     share_of_heldout,
 )
 from sensorleak_dagster.checks.identities import id_label, lookalike_doubt, rows_per_id
-from sensorleak_dagster.data.engines import Frame
+from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import CELL, Pair, among
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.wording import count, listing, verb

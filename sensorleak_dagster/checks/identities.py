@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import narwhals as nw
 import polars as pl
 
-from sensorleak_dagster.checks.counting import ROWS, first_rows
-from sensorleak_dagster.data.engines import Frame
+from sensorleak_dagster.checks.counting import ROWS
+from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import CELL
+from sensorleak_dagster.data.recipes import loosened
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.wording import listing, quote
 
@@ -40,7 +41,7 @@ def _lookalikes(splits: Splits, key: Sequence[str]) -> str | None:
     texts = [name for name, dtype in splits.dtypes(*ids).items() if dtype == nw.String]
     if not texts:
         return None
-    loose = {f"{name}_loose": _loosened(name) if name in texts else nw.col(name) for name in ids}
+    loose = {f"{name}_loose": loosened(nw.col(name)) if name in texts else nw.col(name) for name in ids}
     units = rows_per_id(splits, key).drop_nulls(ids)
     clashes = units.select(ids).unique().with_columns(**loose).filter(nw.len().over(*loose) > 1)
     clashes = splits.engine.keep(clashes)
@@ -59,7 +60,3 @@ def _lookalikes(splits: Splits, key: Sequence[str]) -> str | None:
                 f"letter case, such as {heldout} and {train}: spell each id in one way."
             )
     return None
-
-
-def _loosened(name: str) -> nw.Expr:
-    return nw.col(name).str.to_lowercase().str.replace_all("[\\s\u00a0]+", "").str.replace_all(r"^0+|\.0+$", "")

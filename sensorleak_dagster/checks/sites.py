@@ -11,11 +11,8 @@ import polars as pl
 
 from sensorleak_dagster import geo
 from sensorleak_dagster.checks.counting import ROWS
-from sensorleak_dagster.data.columns import Columns
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
-from sensorleak_dagster.errors import LeakageInputError
-from sensorleak_dagster.wording import quote
 
 MOST_SITES_AT_ONCE = 3_000_000
 _SAMPLE_ROWS = 100_000
@@ -38,7 +35,6 @@ class SiteBands:
     def __init__(self, splits: Splits) -> None:
         self.splits = splits
         self.lat, self.lon = splits.coordinates()
-        refuse_impossible_coordinates(splits)
         self._edges = [-math.inf, *self._inner_edges(), math.inf]
         self.bands = range(len(self._edges) - 1)
         self._band = lru_cache(maxsize=3)(self._read_band)
@@ -71,23 +67,3 @@ class SiteBands:
         # Sorted sites are searched faster, and give the same examples on every run.
         table = self._band(band).filter(pl.col(CELL).is_in(cells)).sort(self.lat, self.lon, CELL)
         return Sites(table, self.lat, self.lon)
-
-
-def refuse_impossible_coordinates(columns: Columns) -> None:
-    """Raise unless every latitude is within ±90 and every longitude within -180 to 360."""
-    lat, lon = columns.coordinates()
-    extremes = columns.frame(lat, lon).select(
-        south=nw.col(lat).min(), north=nw.col(lat).max(), west=nw.col(lon).min(), east=nw.col(lon).max()
-    )
-    south, north, west, east = (value or 0 for value in columns.collect(extremes).row(0))
-    policy = columns.policy
-    if max(-south, north) > 90:
-        raise LeakageInputError(
-            f"{quote(policy.lat)} holds {south if -south > north else north:g}, and a latitude lies within ±90 "
-            f"degrees. Are `lat` and `lon` swapped? If not, convert the column to degrees."
-        )
-    if west < -180 or east > 360:
-        raise LeakageInputError(
-            f"{quote(policy.lon)} holds {west if west < -180 else east:g}, and a longitude lies within -180 to 360 "
-            "degrees. Convert the column to degrees, and make codes for unknown positions null."
-        )

@@ -14,11 +14,11 @@ from sensorleak_dagster.checks.counting import (
     ROWS,
     affected_in,
     count_missing,
-    first_rows,
     gather_details,
     share_of_heldout,
 )
 from sensorleak_dagster.checks.sites import SiteBands, Sites
+from sensorleak_dagster.data.engines import first_rows
 from sensorleak_dagster.data.layout import CELL, Pair, among
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW

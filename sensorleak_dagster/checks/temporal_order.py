@@ -11,12 +11,11 @@ from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.counting import (
     count_affected,
     count_missing,
-    first_rows,
     gather_details,
     share_of_heldout,
 )
 from sensorleak_dagster.checks.identities import id_label, lookalike_doubt
-from sensorleak_dagster.data.engines import Frame
+from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import CELL, Pair
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW

@@ -8,6 +8,7 @@ import narwhals as nw
 import polars as pl
 from narwhals.dtypes import DType
 
+from sensorleak_dagster.data.coordinates import coordinate_extremes, degrees_recipe, refuse_off_globe
 from sensorleak_dagster.data.engines import Frame
 from sensorleak_dagster.data.recipes import Recipe, id_recipe, value_recipe
 from sensorleak_dagster.data.tables import ROW, MemoryTable, Table
@@ -94,11 +95,12 @@ class Columns:
         return self._clocks[columns]
 
     def coordinates(self) -> list[str]:
-        """The names of latitude and longitude settled as degrees."""
-        names = []
-        for column in (str(self.policy.lat), str(self.policy.lon)):
-            names.append(self._name("degrees", column))
-            self._recipes[names[-1]] = _degrees_recipe(column)
+        """The names of latitude and longitude settled as degrees, and known to lie on the globe."""
+        columns = [str(self.policy.lat), str(self.policy.lon)]
+        names = [self._name("degrees", column) for column in columns]
+        self._recipes.update(zip(names, map(degrees_recipe, columns), strict=True))
+        extremes = self.shared("extremes", lambda: self.collect(coordinate_extremes(self.frame(*names), *names)))
+        refuse_off_globe(extremes, *columns)
         return names
 
     def frame(self, *columns: str) -> Frame:
@@ -150,19 +152,3 @@ def require_column(table: Table, column: str, role: str, where: str) -> None:
             f"The policy's `{role}` names the column {quote(column)}, which {where} does not have. "
             f"{suggest(column, table.columns)}"
         )
-
-
-def _degrees_recipe(source: str) -> Recipe:
-    def prepare(table: Table, frame: Frame, name: str) -> Frame:
-        if table.dtype(source).is_numeric() or table.dtype(source) == nw.Unknown:
-            return frame
-        text = pl.col(name).cast(pl.String).str.strip_chars()
-        number = text.cast(pl.Float64, strict=False)
-        unread = table.engine.values(frame.select(name)).filter(number.is_null(), text != "").head(1).collect()
-        if unread.height:
-            raise LeakageInputError(
-                f"Cannot read {quote(unread.item())} in {quote(source)} as a coordinate. Give decimal degrees."
-            )
-        return table.engine.rewrite(frame, name, number)
-
-    return Recipe(source, lambda _, column: column.cast(nw.Float64).fill_nan(None), prepare)

@@ -8,6 +8,12 @@ import polars as pl
 Frame: TypeAlias = "nw.LazyFrame[Any]"
 
 
+def first_rows(frame: Frame, limit: int | None, *by: str) -> Frame:
+    """The first rows in an order that every engine agrees on."""
+    ordered = frame.sort(*by, nulls_last=True)
+    return ordered if limit is None else ordered.head(limit)
+
+
 class Engine:
     """Polars, in this process."""
 

@@ -44,6 +44,11 @@ def as_text(column: nw.Expr, dtype: DType) -> nw.Expr:
     return column.cast(nw.String)
 
 
+def loosened(text: nw.Expr) -> nw.Expr:
+    """A text id without its leading zeros, spaces and letter case."""
+    return text.str.to_lowercase().str.replace_all("[\\s\u00a0]+", "").str.replace_all(r"^0+|\.0+$", "")
+
+
 def id_recipe(tables: Sequence[Table], source: str) -> Recipe:
     """Ids keep their type where all tables agree, and are otherwise compared as text. Empty text is null."""
     dtypes = {table.dtype(source) for table in tables}

@@ -30,7 +30,7 @@ class Splits(Columns):
             self.layout = self._from_mapping(data, policy, cv)
         else:
             super().__init__({"the table": open_table(data, policy)}, policy)
-            self.layout = self._from_column() if cv is None else self._from_cv(cv)
+            self.layout = self._from_column() if cv is None else self._from_cv(cv, data)
         self.pairs: Sequence[Pair] = self.layout.pairs
         self.rows = sum(self.layout.sizes)
         self.cells = len(self.layout.sizes)
@@ -133,7 +133,7 @@ class Splits(Columns):
         self._recipes[CELL] = Recipe(column, convert)
         return layout
 
-    def _from_cv(self, cv: Any) -> Layout:
+    def _from_cv(self, cv: Any, data: object) -> Layout:
         if self.policy.fold:
             raise LeakageInputError("The folds are given twice. Drop `cv`, or the policy's `fold`.")
         if not self.in_memory:
@@ -142,11 +142,11 @@ class Splits(Columns):
             )
         if not hasattr(cv, "split") and (not hasattr(cv, "__iter__") or isinstance(cv, str)):
             raise LeakageInputError("`cv` must be a scikit-learn splitter, or a list of (train, test) index pairs.")
-        layout, cells = arrange_indices(self._folds_of(cv) if hasattr(cv, "split") else cv, self.tables[0].rows)
+        layout, cells = arrange_indices(self._folds_of(cv, data) if hasattr(cv, "split") else cv, self.tables[0].rows)
         self._settled[CELL] = pl.Series(CELL, cells)
         return layout
 
-    def _folds_of(self, splitter: Any) -> Any:
+    def _folds_of(self, splitter: Any, data: object) -> Any:
         """Call a scikit-learn splitter with the policy's target as `y` and its first entity as `groups`."""
         import warnings
 
@@ -156,10 +156,12 @@ class Splits(Columns):
         if key := next(iter(policy.entity_keys), (policy.batch,) if policy.batch else ()):
             ids = self.collect(every_row(*self.ids(*key)))
             groups = ids.select(pl.struct(pl.all()).rank("dense")).to_series().to_numpy()
+        # Splitters of other libraries need only the length, which a path or a lazy frame does not have.
+        table = data if hasattr(splitter, "policy") or hasattr(data, "shape") else np.empty((self.tables[0].rows, 0))
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "The groups parameter is ignored")
-                yield from splitter.split(np.empty((self.tables[0].rows, 0)), labels, groups)
+                yield from splitter.split(table, labels, groups)
         except (ValueError, TypeError) as error:
             raise LeakageInputError(
                 f"`cv` could not split the table: {error} It gets `target` as y and `entity` as groups; "
