@@ -38,7 +38,7 @@ def count_affected(splits: Splits, flagged: Sequence[Frame], groups: Sequence[st
 def count_missing(splits: Splits, settled: Mapping[str, str]) -> Missing:
     """Rows with a null in any of the settled columns, given with the columns that they come from."""
     absent = nw.any_horizontal(*(nw.col(name).is_null() for name in settled), ignore_nulls=False)
-    nulls = {name: nw.col(name).is_null().sum() for name in settled}
+    nulls = {name: nw.col(name).is_null().cast(nw.Int64).sum() for name in settled}
     by_cell = splits.collect(splits.frame(*settled).filter(absent).group_by(CELL).agg(nw.len(), **nulls))
     rows = dict(by_cell.select(CELL, "len").iter_rows())
     sides = [side for pair in splits.pairs for side in (pair.train, pair.heldout)] if rows else []

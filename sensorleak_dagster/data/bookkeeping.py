@@ -74,7 +74,7 @@ def _never_crosses(data: Columns, head: pl.Series) -> bool:
     for probe in (nw.col(head.name).is_in(head.unique().head(50).to_list()), None):
         rows = values if probe is None else values.filter(probe)
         spread = rows.group_by(head.name).agg(low=nw.col(data.cell).min(), high=nw.col(data.cell).max())
-        crossing = spread.select(values=nw.len(), crossing=(nw.col("low") != nw.col("high")).sum())
+        crossing = spread.select(values=nw.len(), crossing=(nw.col("low") != nw.col("high")).cast(nw.Int64).sum())
         distinct, shared = data.collect(crossing).row(0)
         # Copies that kept their id must not make the column pass for a feature.
         if shared * 10 > distinct and (probe is None or head.n_unique() * 2 < len(head)):
