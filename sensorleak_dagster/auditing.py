@@ -39,16 +39,16 @@ def audit(
     """
     chosen, not_run = choose_checks(policy, checks, model)
     splits = Splits(data, policy, cv)
-    return Report(list(run_checks(splits, chosen, raise_bad_input=True)), not_run, splits.notes)
+    return Report(list(run_checks(splits, chosen, raise_bad_input=True)), not_run, splits.notes, policy)
 
 
 def choose_checks(
-    policy: Policy, names: str | Iterable[str] | None = None, model: Any = None
+    policy: Policy, names: str | Iterable[str] | None = None, model: Any = None, among: Sequence[type[Check]] = CHECKS
 ) -> tuple[list[Check], dict[str, str]]:
     """The checks to run and, where none are named, those that lack a role."""
     if not isinstance(policy, Policy):
         raise LeakageInputError(f"The policy must be a `Policy`, not {quote(type(policy).__name__)}.")
-    known = {check.name: check for check in CHECKS}
+    known = {check.name: check for check in among}
     wanted = list(known) if names is None else list(dict.fromkeys([names] if isinstance(names, str) else names))
     chosen, not_run = [], {}
     for name in wanted:

@@ -106,7 +106,9 @@ class Policy:
     def to_dict(self) -> dict[str, Any]:
         """The fields that differ from their defaults, as plain JSON. `Policy(**that)` is equal."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {field.name: _plain(values[field.name]) for field in fields(self) if values[field.name] != field.default}
+        return {
+            field.name: plain_value(values[field.name]) for field in fields(self) if values[field.name] != field.default
+        }
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
@@ -147,7 +149,7 @@ class Policy:
         forms["entity"] = tuple(dict.fromkeys(key[0] if len(key) == 1 else key for key in keys if key)) or None
         forms["generalize_to"] = forms.get("generalize_to") or None
         if self.order is not None:
-            forms["order"] = tuple(label.item() if hasattr(label, "item") else label for label in _as_tuple(self.order))
+            forms["order"] = tuple(plain_value(_as_tuple(self.order)))
         for name in ("known_at", "severities", "tolerances"):
             mapping = getattr(self, name) or {}
             if not isinstance(mapping, Mapping):
@@ -245,11 +247,12 @@ def _duration(field: str, value: Any) -> timedelta | float:
     return _number(field, number)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+def plain_value(value: Any) -> Any:
+    """The value of a policy field as JSON can hold it."""
+    if isinstance(value, Mapping):
+        return {key: plain_value(item) for key, item in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [plain_value(item) for item in value]
     if isinstance(value, timedelta):
         return str(value)
     return value.item() if hasattr(value, "item") else value

@@ -13,7 +13,7 @@ from sensorleak_dagster.wording import count, listing, quote, verb
 def judge(check: Check, seen: Measurement, policy: Policy, heldout_rows: int, *, forecasting: bool = False) -> Finding:
     """`forecasting` tells that the goal is `future` and that the splits are in time order."""
     looks_back = check.looks_back and forecasting
-    excuse = _excuse_by_goal(check, policy, looks_back)
+    excuse = seen.excuse or _excuse_by_goal(check, policy, looks_back)
     doubts = _doubts(seen, policy)
     tolerance = (policy.tolerances or {}).get(check.name, 0)
     tolerated = seen.affected.rows > 0 and seen.affected.rows / heldout_rows <= tolerance

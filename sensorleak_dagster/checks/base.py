@@ -44,6 +44,8 @@ class Measurement:
     missing: Missing = field(default_factory=Missing)
     # A sentence on why the data cannot be cleared even if nothing was found.
     doubt: str | None = None
+    # A sentence on why the policy allows what was found.
+    excuse: str | None = None
     exact: bool = True
     # In place of the check's usual remedy and severity.
     remedy: str | None = None
@@ -67,6 +69,8 @@ class Check(ABC):
     expectation: ClassVar[str]
     # The policy fields that it cannot run without.
     needs: ClassVar[tuple[str, ...]] = ()
+    # False if it reads only the split and the columns with a role, so that a database need send no more.
+    reads_features: ClassVar[bool] = True
     # Whether a forecaster's first held-out rows rightly show this leak.
     looks_back: ClassVar[bool] = False
 

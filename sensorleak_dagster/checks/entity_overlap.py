@@ -43,6 +43,7 @@ class EntityOverlap(Check):
     remedy = 'Hold out whole entities: `make_split(data, policy)` with the goal "new_entities".'
     expectation = "ExpectSplitsToHaveDisjointEntities"
     needs = ("entity",)
+    reads_features = False
 
     def measure(self, splits: Splits) -> Measurement:
         policy = splits.policy

@@ -49,6 +49,7 @@ class SpatialProximity(Check):
     remedy = 'Hold out whole regions with a buffer: `make_split(data, policy)` with the goal "new_locations".'
     expectation = "ExpectSplitsToBeSpatiallySeparated"
     needs = ("lat", "lon")
+    reads_features = False
 
     def measure(self, splits: Splits) -> Measurement:
         search = _Search(splits)

@@ -41,6 +41,7 @@ class TemporalOrder(Check):
     remedy = 'Split by time: `make_split(data, policy)` with the goal "future" holds out the latest rows.'
     expectation = "ExpectSplitsToBeTimeOrdered"
     needs = ("time",)
+    reads_features = False
 
     def measure(self, splits: Splits) -> Measurement:
         policy = splits.policy

@@ -48,6 +48,7 @@ class WindowOverlap(Check):
     )
     expectation = "ExpectSplitWindowsToNotOverlap"
     needs = ("window_start", "window_end")
+    reads_features = False
     looks_back = True
 
     def measure(self, splits: Splits) -> Measurement:

@@ -103,6 +103,8 @@ class LazyTable(Table):
 
 def open_table(data: object, policy: Policy) -> Table:
     """Wrap a table of any supported kind, or the file or folder at a path."""
+    if isinstance(data, Table):
+        return data
     if isinstance(data, str | os.PathLike):
         data = read_path(data, policy)
     if isinstance(data, nw.DataFrame | nw.LazyFrame):
