@@ -1,0 +1,142 @@
+"""Columns of text as numbers, flags or text. Dates stay text, for `date_text` to settle."""
+
+from typing import TypeVar
+
+import polars as pl
+
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.wording import quote
+
+Text = TypeVar("Text", pl.Series, pl.Expr)
+_SAMPLE_CELLS = 50_000
+_HEAD_CELLS = 200
+_TIME_ROLES = ("time", "window_start", "window_end", "known_at")
+_USUAL_MARKS = {",": ".,", ";": ",."}
+# What R, pandas, databases and spreadsheets write in place of a number.
+_NO_NUMBER = r"(?i)^(n/?a|nan|null|none|<na>|\\N|[-\u2013\u2014?.]|#[a-z/0]+[!?]?)$"
+_GROUPED = r"^[+-]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?$"
+
+
+def typed(cells: pl.DataFrame, policy: Policy, separator: str | None) -> pl.DataFrame:
+    """Type each column that the policy uses by all of its cells, less their outer spaces."""
+    text = cells.select(pl.all().str.strip_chars()).select(pl.when(pl.all() != "").then(pl.all()))
+    ids, used = _uses(policy, text.columns)
+    values = pl.DataFrame([column for column in text if column.name in used and column.name not in ids])
+    marks = _decimal_marks(values, separator)
+    settled = _plain_fractions(values, marks[0])
+
+    def convert(column: pl.Series) -> pl.Series:
+        if column.null_count() == len(column):
+            return pl.Series(column.name, [None] * len(column))
+        if column.name in ids:
+            return _as_ids(column)
+        return _as_values(column, marks) if column.name in used else column
+
+    return pl.DataFrame([settled[column.name] if column.name in settled else convert(column) for column in text])
+
+
+def _uses(policy: Policy, columns: list[str]) -> tuple[set[str | None], set[str]]:
+    """The columns of ids and labels; and the columns in use, less those that `time_format` will read."""
+    roles = policy.role_columns
+    ids = {policy.split, policy.fold, policy.batch, *policy.entity_columns, *policy.stream_columns}
+    ids.update(column for column, role in roles.items() if role == "row_id")
+    used = set(policy.features or columns).difference(policy.ignore or ()).union(roles)
+    return ids, used - {column for column, role in roles.items() if policy.time_format and role in _TIME_ROLES}
+
+
+def _plain_fractions(text: pl.DataFrame, mark: str) -> dict[str, pl.Series]:
+    """The columns of clean measurements, which are most, read in one parallel step."""
+    numbers = text.select(_with_point(pl.all(), mark).cast(pl.Float64, strict=False))
+    fractional = numbers.select((pl.all() != pl.all().floor()).any())
+    return {
+        column.name: column
+        for column, cells, has_fraction in zip(numbers, text, fractional, strict=True)
+        if has_fraction[0] and column.null_count() == cells.null_count()
+    }
+
+
+def _with_point(text: Text, mark: str) -> Text:
+    return text if mark == "." else text.str.replace_many([",", "."], [".", ","])
+
+
+def _as_ids(text: pl.Series) -> pl.Series:
+    """Whole numbers only where no spelling is lost: `7.0` is 7, but `007` and `NA` stay as they are."""
+    if text.str.contains(r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$").all():
+        return text.str.replace(r"\.0+$", "").cast(pl.Int64)
+    return text.str.normalize("NFC")
+
+
+def _as_values(text: pl.Series, marks: str) -> pl.Series:
+    head = text.drop_nulls().head(_HEAD_CELLS)
+    if all(cells.str.contains("(?i)^(true|false)$").all() for cells in (head, text)):
+        return text.str.to_lowercase() == "true"
+    if len(_strays(head, marks)) * 2 <= len(head):
+        for mark in marks:
+            plain = _plain(text, mark)
+            if _unread(text, plain).is_empty():
+                return _as_numbers(text, plain)
+        _refuse_spoilt(text, marks)
+    return text.str.normalize("NFC")
+
+
+def _as_numbers(text: pl.Series, plain: pl.Series) -> pl.Series:
+    if plain.str.contains("[^0-9+-]").any():
+        return plain.cast(pl.Float64)
+    whole = plain.cast(pl.Int64, strict=False)
+    # Leading zeros make digits a code, and so do more digits than an integer holds.
+    is_code = whole.null_count() > plain.null_count() or text.str.contains(r"^0\d").any()
+    return text if is_code else whole
+
+
+def _plain(text: pl.Series, mark: str) -> pl.Series:
+    """The numbers that have `mark` before their decimals, as Polars reads them; null in place of other cells."""
+    plain = _with_point(text, mark)
+    odd = (plain.cast(pl.Float64, strict=False).is_null() & plain.is_not_null()).arg_true()
+    if odd.is_empty():
+        return plain
+    cells = plain[odd].str.normalize("NFKC").str.replace("\u2212", "-")
+    cells = cells.str.replace_all(r"[^\d.+-]", "").zip_with(cells.str.contains(_GROUPED), cells)
+    return plain.clone().scatter(odd, cells.set(cells.cast(pl.Float64, strict=False).is_null(), None))
+
+
+def _unread(text: pl.Series, plain: pl.Series) -> pl.Series:
+    """The cells that neither are a number nor stand for a missing one."""
+    others = text.filter(plain.is_null())
+    return others.filter(~others.str.contains(_NO_NUMBER))
+
+
+def _strays(text: pl.Series, marks: str) -> pl.Series:
+    """The cells that no decimal mark reads."""
+    for mark in marks:
+        text = _unread(text, _plain(text, mark))
+    return text
+
+
+def _refuse_spoilt(text: pl.Series, marks: str) -> None:
+    """One bad cell must not turn measurements into text, which most checks pass over."""
+    strays = _strays(text, marks)
+    if len(strays) <= max(1, len(text) // 100) and text.str.contains(r"^[+-]?\d*[.,]\d+$").sum() > len(strays):
+        first = (strays if len(strays) else _unread(text, _plain(text, marks[0])))[0]
+        raise LeakageInputError(
+            f"{quote(first)} in {quote(text.name)} is not a number like the others in that column. "
+            "Correct or empty such cells, or list the column in `ignore`."
+        )
+
+
+def _decimal_marks(text: pl.DataFrame, separator: str | None) -> str:
+    """Point and comma, the file's own first. It decides whether `1,234` is above a thousand."""
+    sample = text.gather_every(1 + text.height * text.width // _SAMPLE_CELLS)
+    cells = pl.concat([pl.Series(dtype=pl.String), *sample])
+    by_point, by_comma = (_plain(cells, mark).is_not_null() for mark in ".,")
+    if by_point.sum() != by_comma.sum():
+        return ".," if by_point.sum() > by_comma.sum() else ",."
+    doubtful = cells.filter(by_point & by_comma & cells.str.contains(","))
+    if doubtful.is_empty():
+        return ".,"
+    if separator not in _USUAL_MARKS:
+        raise LeakageInputError(
+            f"The comma in {quote(doubtful[0])} may mark decimals or thousands, and no other number tells which. "
+            "Save the numbers with a decimal point and no thousands separator."
+        )
+    return _USUAL_MARKS[separator]

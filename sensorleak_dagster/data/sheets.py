@@ -1,0 +1,190 @@
+"""The table in a text file or a workbook, found by the policy's column names."""
+
+import csv
+import gzip
+import io
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from sensorleak_dagster.data.cell_types import typed
+from sensorleak_dagster.errors import LeakageInputError, suggest
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.wording import count, listing, quote
+
+MOST_TEXT_BYTES = 2 * 10**9
+MOST_WORKBOOK_BYTES = 2 * 10**8
+MOST_COLUMNS = 20_000
+HEAD_ROWS = 200
+_DIALECT_SAMPLE = 30_000
+# Among more code pages, two files could get different guesses, and an id that they share would no longer match.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+
+Rows = Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Named columns of cells, as they are written. A workbook has no `separator`."""
+
+    cells: pl.DataFrame
+    separator: str | None = None
+    encoding: str = "utf-8"
+
+    def typed(self, policy: Policy) -> pl.DataFrame:
+        return typed(self.cells, policy, self.separator)
+
+
+def read_text(path: Path, policy: Policy) -> Sheet:
+    """Read a CSV or TSV file, which may be gzipped."""
+    import clevercsv
+
+    text, encoding = _decode(path)
+    sample = text[:_DIALECT_SAMPLE]
+    try:
+        dialect = clevercsv.Sniffer().sniff(sample, delimiters=[",", ";", "\t", "|"])
+        if dialect is None:
+            raise LeakageInputError("no one separator divides its rows. Save it as comma-separated CSV.")
+        separator = dialect.delimiter or ","
+        # A sample without quotes says nothing of the rows below it.
+        quote_char = dialect.quotechar or (None if '"' in sample else '"')
+        lines = (line.group() for line in re.finditer(r".*\n|.+", text))
+        rows = csv.reader(lines, delimiter=separator, quotechar=quote_char, skipinitialspace=True)
+        head = [(row, rows.line_num) for row in islice(rows, HEAD_ROWS)]
+        at = _header_position([row for row, _ in head], policy)
+        header, last_line = head[at]
+        body = pl.read_csv(
+            text.encode(),
+            has_header=False,
+            skip_lines=last_line,
+            separator=separator,
+            quote_char=quote_char,
+            # The spare columns show values that have no name.
+            schema={str(position): pl.String for position in range(len(header) + 3)},
+            missing_columns="insert",
+            extra_columns="ignore",
+        )
+    except (csv.Error, clevercsv.Error, pl.exceptions.PolarsError) as error:
+        raise LeakageInputError(
+            f"it is not well-formed CSV ({quote(error)}). Look for a stray quote, or save it again as CSV."
+        ) from error
+    # R writes no name above its row names.
+    widths = {len(row) for row, _ in head[at + 1 :] if row}
+    if widths == {len(header) + 1} and _has_values(body[:, len(header)]):
+        header = ["", *header]
+    return Sheet(_named(body, header, at, policy), separator, encoding)
+
+
+def read_workbook(path: Path, sheet_name: str | None, policy: Policy) -> Sheet:
+    """Read the named sheet, or else the one that has the policy's columns."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    from sensorleak_dagster.data.from_pandas import value_text
+
+    _refuse_large(path.stat().st_size, MOST_WORKBOOK_BYTES)
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            if sheet_name and sheet_name not in book.sheet_names:
+                raise LeakageInputError(f"it has no such sheet. {suggest(sheet_name, book.sheet_names)}")
+            sheets = {name: book.get_sheet_by_name(name) for name in ([sheet_name] if sheet_name else book.sheet_names)}
+    except CalamineError as error:
+        raise LeakageInputError(f"it does not open as a workbook ({quote(error)}). Save it again.") from error
+    heads = {
+        name: [list(map(value_text, row)) for row in sheet.to_python(nrows=HEAD_ROWS)] for name, sheet in sheets.items()
+    }
+    names = _policy_names(policy)
+    matches = {name: max((_matches(row, names) for row in head), default=-1) for name, head in heads.items()}
+    best, *rivals = (name for name in heads if matches[name] == max(matches.values()))
+    at = _header_position(heads[best], policy)
+    if rivals:
+        raise LeakageInputError(
+            f"the sheets {listing([best, *rivals])} fit the policy equally. "
+            f"Name one, as in {quote(f'{path.name}#{best}')}."
+        )
+    rows = sheets[best].to_python()[at + 1 :]
+    columns = {
+        str(position): pl.Series([value_text(row[position]) or None for row in rows], dtype=pl.String)
+        for position in range(len(heads[best][at]))
+    }
+    return Sheet(_named(pl.DataFrame(columns), heads[best][at], at, policy))
+
+
+def _decode(path: Path) -> tuple[str, str]:
+    import chardet
+
+    _refuse_large(path.stat().st_size, MOST_TEXT_BYTES)
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        data = file.read(MOST_TEXT_BYTES + 1)
+    _refuse_large(len(data), MOST_TEXT_BYTES)
+    encoding = chardet.detect(data, max_bytes=MOST_TEXT_BYTES, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read(), encoding
+    except UnicodeError as error:
+        raise LeakageInputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.") from error
+
+
+def _refuse_large(size: int, most: int) -> None:
+    if size > most:
+        raise LeakageInputError(f"it is larger than {most // 10**6:,} MB. Save it as Parquet, which has no limit.")
+
+
+def _loose(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def _policy_names(policy: Policy) -> list[str]:
+    lists = (policy.features, policy.ignore, policy.known_at)
+    return [policy.fold or policy.split, *policy.role_columns, *(name for names in lists for name in names or ())]
+
+
+def _matches(row: Sequence[str], names: Sequence[str]) -> int:
+    return len(set(map(_loose, names)).intersection(map(_loose, row)))
+
+
+def _header_position(head: Rows, policy: Policy) -> int:
+    """The row with most of the policy's names; among equals, the first that is as wide as the table."""
+    if max(map(len, head), default=0) > MOST_COLUMNS:
+        raise LeakageInputError(f"it has more than {MOST_COLUMNS:,} columns. Save it as Parquet, which has no limit.")
+    widths = [max((end for end, cell in enumerate(row, 1) if cell.strip()), default=0) for row in head]
+    if not any(widths):
+        raise LeakageInputError("it is empty. Check the step that wrote it.")
+    # A header may be one name short, but a title is no header.
+    least = max(max(widths) - 1, min(max(widths), 2))
+    names = _policy_names(policy)
+    return max(range(len(head)), key=lambda at: (_matches(head[at], names), widths[at] >= least))
+
+
+def _has_values(column: pl.Series) -> bool:
+    return bool(column.str.contains(r"[^\s,;]").any())
+
+
+def _named(body: pl.DataFrame, header: Sequence[str], header_position: int, policy: Policy) -> pl.DataFrame:
+    """Name the columns, in the policy's spelling where it has one, and drop the empty rows and nameless columns."""
+    for spare in body[:, len(header) :]:
+        if _has_values(spare):
+            row = header_position + 2 + spare.str.contains(r"[^\s,;]").arg_true()[0]
+            raise LeakageInputError(
+                f"row {row:,} has more values than the header's {count(len(header), 'name')}. "
+                "Put quotes around values that hold the separator."
+            )
+    written = [name.strip() if name.strip(" \t,;") else "" for name in header]
+    respelt = {_loose(name): name for name in _policy_names(policy) if name not in written}
+    columns = [
+        column.alias(respelt.get(_loose(name), name) or f"Unnamed: {position}")
+        for position, (name, column) in enumerate(zip(written, body, strict=False))
+        if name or _has_values(column)
+    ]
+    if repeated := [name for name, uses in Counter(column.name for column in columns).items() if uses > 1]:
+        raise LeakageInputError(f"it has more than one column named {listing(repeated)}. Rename them.")
+    cells = pl.DataFrame(columns)
+    filled = pl.repeat(False, cells.height, eager=True)
+    for column in columns:
+        if not filled.all():
+            filled |= column.str.contains(r"\S").fill_null(False)
+    return cells.filter(filled)
