@@ -1,11 +1,15 @@
 """The findings of one audit."""
 
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from sensorleak_dagster.errors import suggest
+from sensorleak_dagster.errors import LeakageInputError, suggest
 from sensorleak_dagster.finding import Finding
+from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.render.text import report_text
+from sensorleak_dagster.wording import quote
 
 
 @dataclass(frozen=True, repr=False)
@@ -15,6 +19,7 @@ class Report:
     findings: list[Finding]
     not_run: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    policy: Policy | None = field(default=None, compare=False)
 
     @property
     def passed(self) -> bool:
@@ -44,6 +49,24 @@ class Report:
             "not_run": dict(self.not_run),
             "notes": list(self.notes),
         }
+
+    def to_html(self, path: str | os.PathLike[str], *, title: str | None = None) -> Path:
+        """Write one page that needs no network, and give its absolute path. `title` says what was audited."""
+        from sensorleak_dagster.render.html import render
+
+        page = render("page.html", report=self, title=title)
+        file = Path(path).expanduser().absolute()
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(page, encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise LeakageInputError(f"Cannot write the report to {quote(path)}: {error}") from error
+        return file
+
+    def _repr_html_(self) -> str:
+        from sensorleak_dagster.render.html import render
+
+        return render("report.html", report=self)
 
     def __repr__(self) -> str:
         return report_text(self.findings, self.not_run, self.notes)
