@@ -1,0 +1,26 @@
+"""The columns that a splitter reads, in this process."""
+
+import polars as pl
+
+from sensorleak_dagster.data.columns import Columns
+from sensorleak_dagster.data.tables import ROW, Table
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.wording import quote
+
+
+def readable_policy(policy: object) -> Policy:
+    if not isinstance(policy, Policy):
+        raise LeakageInputError(f"The policy must be a `Policy`, not {quote(type(policy).__name__)}.")
+    return policy
+
+
+def read_columns(table: Table, policy: Policy) -> tuple[pl.DataFrame, Policy]:
+    """The role and feature columns in table order, and the policy that describes just those."""
+    columns = Columns({"the table": table}, policy)
+    names = list(dict.fromkeys([*policy.role_columns, *columns.features]))
+    if not names:
+        raise LeakageInputError("There is nothing to split by: the table has no features, and no column has a role.")
+    rows = columns.collect(table.select({name: name for name in names}, numbered=True))
+    rows = rows if columns.in_memory else rows.sort(ROW)
+    return rows.drop(ROW), policy.replace(features=columns.features or None, ignore=None, known_at=None)
