@@ -109,7 +109,8 @@ class Columns:
         if not self.in_memory:
             return self._settle(names)
         if missing := [name for name in names if name not in self._settled]:
-            self._settled.update(self.collect(self._settle(missing)).to_dict())
+            # The streaming engine would cut columns into pieces, and copy those that need no change.
+            self._settled.update(self._settle(missing).to_native().collect(engine="in-memory").to_dict())
         return nw.from_native(pl.DataFrame([self._settled[name] for name in names]).lazy())
 
     def collect(self, frame: Frame) -> pl.DataFrame:

@@ -12,11 +12,12 @@ from sensorleak_dagster.data.columns import Columns, require_column
 from sensorleak_dagster.data.engines import Frame
 from sensorleak_dagster.data.layout import CELL, Layout, Pair, among, arrange, arrange_indices
 from sensorleak_dagster.data.recipes import Recipe, is_text
-from sensorleak_dagster.data.tables import ROW, Table, open_table
+from sensorleak_dagster.data.tables import ROW, MemoryTable, Table, open_table
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import count, listing, quote
 
+_FEW_LABELS = 12
 _PRIME = 2**31 - 1
 
 
@@ -122,10 +123,15 @@ class Splits(Columns):
         table, policy = self.tables[0], self.policy
         column = policy.fold or policy.split
         require_column(table, column, "fold" if policy.fold else "split", "the table")
+        where = f"the column {quote(column)}"
+        if isinstance(table, MemoryTable) and (masks := _masks_of_few_labels(table.series(column))):
+            layout, cells = arrange({label: int(mask.sum()) for label, mask in masks.items()}, policy, where)
+            self._settled[CELL] = _cells_from_masks(masks, cells)
+            return layout
         text = is_text(table.dtype(column))
         label = nw.col("label").cast(nw.String) if text else nw.col("label")
         counts = self.collect(table.select({"label": column}).select(label).group_by("label").agg(nw.len()))
-        layout, cells = arrange(dict(counts.iter_rows()), policy, f"the column {quote(column)}")
+        layout, cells = arrange(dict(counts.iter_rows()), policy, where)
 
         def convert(_: Table, labels: nw.Expr) -> nw.Expr:
             return (labels.cast(nw.String) if text else labels).replace_strict(cells, default=-1, return_dtype=nw.Int32)
@@ -167,3 +173,19 @@ class Splits(Columns):
                 f"`cv` could not split the table: {error} It gets `target` as y and `entity` as groups; "
                 "name those in the policy, or pass a list of index pairs."
             ) from error
+
+
+def _masks_of_few_labels(labels: pl.Series) -> dict[Any, pl.Series] | None:
+    """Comparing with each of a few labels is ten times as fast as hashing every row."""
+    glimpsed = labels.gather_every(len(labels) // 256 + 1).unique()
+    if labels.has_nulls() or len(glimpsed) > _FEW_LABELS or labels.dtype.is_nested():
+        return None
+    masks = {label: labels == label for label in glimpsed}
+    return masks if sum(mask.sum() for mask in masks.values()) == len(labels) else None
+
+
+def _cells_from_masks(masks: dict[Any, pl.Series], cells: dict[Any, int]) -> pl.Series:
+    parts = [
+        mask.to_numpy().view(np.int8) * cells.get(label, -1) for label, mask in masks.items() if cells.get(label) != 0
+    ]
+    return pl.Series(CELL, sum(parts[1:], parts[0]), pl.Int32)
