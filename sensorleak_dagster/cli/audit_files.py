@@ -1,0 +1,117 @@
+"""`sensorleak audit`: from files to a report, and from that to the terminal and to files."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import click
+import polars as pl
+
+from sensorleak_dagster.auditing import choose_checks, run_checks
+from sensorleak_dagster.cli.likely_columns import likely_columns
+from sensorleak_dagster.cli.options import STANDARD_OUTPUT
+from sensorleak_dagster.cli.outputs import is_formula, replacing, require_safe
+from sensorleak_dagster.cli.terminal import progress, say, sentence, show_report
+from sensorleak_dagster.data.layout import USUAL_LABELS
+from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.report import Report
+from sensorleak_dagster.wording import count, quote
+
+MOST_EXPORTED_ROWS = 1_000_000
+_BY_POSITION = {2: ("train", "test"), 3: ("train", "validation", "test")}
+
+
+def audit_files(
+    files: Sequence[str],
+    policy: Policy,
+    names: list[str] | None,
+    *,
+    json_path: Path | None,
+    html: Path | None,
+    export: Path | None,
+) -> Report:
+    data = files[0] if len(files) == 1 else _label(files, policy)
+    inputs = [data] if isinstance(data, str) else list(data.values())
+    for output, suffixes in ((html, [".html", ".htm"]), (export, [".csv"])):
+        if output:
+            require_safe(output, suffixes, inputs)
+    checks, not_run = choose_checks(policy, names)
+
+    with progress() as bar:
+        task = bar.add_task("Reading")
+        splits = Splits(data, policy)
+        findings, running = [], run_checks(splits, checks, raise_bad_input=True)
+        for number, check in enumerate(checks, 1):
+            bar.update(task, description=f"Check {number} of {len(checks)}: {check.name}")
+            findings.append(next(running))
+        report = Report(findings, not_run, splits.notes, policy)
+
+    if json_path == STANDARD_OUTPUT:
+        click.echo(_as_json(report))
+    else:
+        say(sentence(_heading(data, splits)))
+        show_report(report, likely_columns(splits) if not_run else {})
+    with progress() as bar:
+        bar.add_task("Writing")
+        if json_path and json_path != STANDARD_OUTPUT:
+            with replacing(json_path) as draft:
+                draft.write_text(f"{_as_json(report)}\n")
+        if html:
+            report.to_html(html, title=", ".join(Path(location).name for location in inputs))
+        if export:
+            _export(report, export)
+    return report
+
+
+def _label(files: Sequence[str], policy: Policy) -> dict[str, str]:
+    """Each file's split, as stated with LABEL=FILE, or else by its position."""
+    stated = [match for file in files if (match := re.fullmatch(r"([\w-]+)=(.+)", file)) and not Path(file).exists()]
+    if len({match[1] for match in stated}) == len(files):
+        return {match[1]: match[2] for match in stated}
+    labels = [str(label) for label in policy.order or _BY_POSITION.get(len(files), ())]
+    if stated or len(labels) != len(files):
+        raise LeakageInputError("Give each file a label of its own, as in `train=a.csv test=b.csv`.")
+    train, _, test = USUAL_LABELS
+    first, last = (set(re.split("[^a-z]+", Path(file).name.lower())) for file in (files[0], files[-1]))
+    if not policy.order and any(
+        words.intersection(wrong) and not words.intersection(right)
+        for words, wrong, right in ((first, test, train), (last, train, test))
+    ):
+        raise LeakageInputError(
+            f"By their names, the files are not in the order {', '.join(labels)}. "
+            "Give them in that order, or label them, as in `train=a.csv test=b.csv`."
+        )
+    return dict(zip(labels, files, strict=True))
+
+
+def _heading(data: str | Mapping[str, str], splits: Splits) -> str:
+    """What was read as which split."""
+    if not isinstance(data, str):
+        files = ", ".join(f"{quote(Path(file).name)} as {quote(label)}" for label, file in data.items())
+        return f"{files}: {count(splits.rows, 'row')}, {splits.heldout_rows:,} of them held out."
+    parts = count(len(splits.layout.labels), "fold" if splits.layout.folds else "split")
+    return f"{quote(Path(data).name)}: {count(splits.rows, 'row')} in {parts}, {splits.heldout_rows:,} held out."
+
+
+def _as_json(report: Report) -> str:
+    return json.dumps(report.to_dict(), indent=2)
+
+
+def _export(report: Report, output: Path) -> None:
+    """The evidence of all leaks in one table, where a check leaves the others' columns empty."""
+    parts = [pl.DataFrame(schema={"check": pl.String})]
+    for finding in report.findings:
+        if finding.status == "leak":
+            rows = pl.from_pandas(finding.details(MOST_EXPORTED_ROWS).astype("string"))
+            parts.append(rows.select(pl.lit(finding.check).alias("check"), pl.all()))
+            if rows.height == MOST_EXPORTED_ROWS:
+                say(f"Only the first {MOST_EXPORTED_ROWS:,} rows of {finding.check} are exported.", stderr=True)
+    table = pl.concat(parts, how="diagonal")
+    # The names of the columns are text in a cell too.
+    cells = pl.concat([pl.DataFrame({name: [name] for name in table.columns}), table])
+    safe = cells.select(pl.when(is_formula(pl.all())).then(pl.all().str.replace("^", "'")).otherwise(pl.all()))
+    with replacing(output) as draft:
+        safe.write_csv(draft, include_header=False)
