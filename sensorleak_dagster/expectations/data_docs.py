@@ -1,0 +1,65 @@
+"""Data Docs. GX escapes only the parameters of a template, so every piece of text is one."""
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from great_expectations.render.components import RenderedStringTemplateContent, RenderedTableContent
+
+from sensorleak_dagster.finding import Cell, Finding
+from sensorleak_dagster.render.markdown import sentence_parts
+from sensorleak_dagster.render.text import not_run_line, status_label, worst_first
+
+_UNSHOWN_FIELDS = ("batch_id", "result_format", "catch_exceptions", "condition_parser", "named")
+
+
+def expectation_blocks(claim: str, settings: Mapping[str, Any]) -> list[Any]:
+    """The expectation as a sentence, followed by the fields that were set."""
+    parts = [(f"Expect that {claim}.", False)]
+    for name, value in sorted(settings.items()):
+        if name not in _UNSHOWN_FIELDS and value != []:
+            parts += [(" ", False), (f"{name}={json.dumps(value, ensure_ascii=False, default=str)}", True)]
+    return [_text(parts, "span")]
+
+
+def report_blocks(report: Mapping[str, Any]) -> list[Any]:
+    """Each finding's sentence, remedy and evidence, from `Report.to_dict()`."""
+    findings = worst_first([Finding(**finding) for finding in report["findings"]])
+    blocks: list[Any] = []
+    # Bad input gives every check the same sentence.
+    for _, alike in groupby(findings, lambda finding: finding.summary):
+        finding, *others = alike
+        names = ", ".join(each.check for each in (finding, *others))
+        title = f"{names}: {status_label(finding)}. " if len(findings) > 1 else ""
+        blocks.append(_paragraph(title + finding.summary, *[] if finding.passed else ["text-danger"]))
+        if not finding.passed:
+            blocks.append(_paragraph(f"Remedy: {finding.remedy}"))
+            blocks += [_table(finding.evidence)] if finding.evidence else []
+    closing = [*report["notes"], *([not_run_line(report["not_run"])] if report["not_run"] else [])]
+    return blocks + [_paragraph(line, "text-muted") for line in closing]
+
+
+def _paragraph(sentence: str, *classes: str) -> RenderedStringTemplateContent:
+    return _text(sentence_parts(sentence), "p", "mt-2", "mb-0", *classes)
+
+
+def _table(rows: Sequence[Mapping[str, Cell]]) -> RenderedTableContent:
+    def cell(value: Cell) -> RenderedStringTemplateContent:
+        return _text([("null" if value is None else str(value), False)], "span")
+
+    return RenderedTableContent(
+        header_row=[cell(name) for name in rows[0]],
+        table=[[cell(value) for value in row.values()] for row in rows],
+        styling={"body": {"classes": ["table-bordered", "table-sm", "mt-3"]}},
+    )
+
+
+def _text(parts: Sequence[tuple[str, bool]], tag: str, *classes: str) -> RenderedStringTemplateContent:
+    """From (text, is_code) parts."""
+    slots = [f"<code>${{p{n}}}</code>" if is_code else f"${{p{n}}}" for n, (_, is_code) in enumerate(parts)]
+    params = {f"p{n}": text for n, (text, _) in enumerate(parts)}
+    styling = {"classes": list(classes)}
+    return RenderedStringTemplateContent(
+        string_template={"template": "".join(slots), "params": params, "tag": tag, "styling": styling}
+    )

@@ -1,0 +1,62 @@
+# Written by `python -m tests.expectations.stub`. Do not edit.
+# fmt: off
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from sensorleak_dagster.expectations.base import CheckExpectation, LeakageExpectation
+from sensorleak_dagster.policy import Columns, Duration, Goal, Severity
+
+_SuiteParameter: TypeAlias = dict[str, Any]
+
+class PolicyFields(LeakageExpectation):  # type: ignore[misc]
+    split: _SuiteParameter | str = 'split'
+    order: _SuiteParameter | Sequence[str | int] | None = None
+    fold: _SuiteParameter | str | None = None
+    time: _SuiteParameter | str | None = None
+    time_format: _SuiteParameter | str | None = None
+    time_scope: _SuiteParameter | Literal['global', 'per_entity'] = 'global'
+    gap: _SuiteParameter | Duration = 0
+    horizon: _SuiteParameter | Duration = 0
+    entity: _SuiteParameter | str | Sequence[Columns] | None = None
+    stream: _SuiteParameter | Columns | None = None
+    lat: _SuiteParameter | str | None = None
+    lon: _SuiteParameter | str | None = None
+    radius_km: _SuiteParameter | float = 1.0
+    window_start: _SuiteParameter | str | None = None
+    window_end: _SuiteParameter | str | None = None
+    target: _SuiteParameter | str | None = None
+    batch: _SuiteParameter | str | None = None
+    features: _SuiteParameter | Columns | None = None
+    ignore: _SuiteParameter | Columns | None = None
+    known_at: _SuiteParameter | Mapping[str, str] | None = None
+    row_id: _SuiteParameter | Columns | None = None
+    generalize_to: _SuiteParameter | Goal | Sequence[Goal] | None = None
+    max_scorings: _SuiteParameter | int = 3
+    severities: _SuiteParameter | Mapping[str, Severity] | None = None
+    tolerances: _SuiteParameter | Mapping[str, float] | None = None
+    on_missing: _SuiteParameter | Literal['unchecked', 'skip'] = 'unchecked'
+
+class ExpectSplitsToBeTimeOrdered(CheckExpectation, PolicyFields):
+    """Expect that every held-out row is later than the train rows."""
+
+class ExpectSplitsToHaveDisjointEntities(CheckExpectation, PolicyFields):
+    """Expect that no subject, device or other entity is on both sides."""
+
+class ExpectSplitsToBeSpatiallySeparated(CheckExpectation, PolicyFields):
+    """Expect that no held-out row lies within the radius of a train row."""
+
+class ExpectSplitWindowsToNotOverlap(CheckExpectation, PolicyFields):
+    """Expect that no held-out window overlaps a train window of its stream."""
+
+class ExpectSplitsToHaveNoDuplicateRows(CheckExpectation, PolicyFields):
+    """Expect that no held-out row is a copy of a train row."""
+
+EXPECTATIONS: dict[str, type[CheckExpectation]]
+__all__ = [
+    "ExpectSplitWindowsToNotOverlap",
+    "ExpectSplitsToBeSpatiallySeparated",
+    "ExpectSplitsToBeTimeOrdered",
+    "ExpectSplitsToHaveDisjointEntities",
+    "ExpectSplitsToHaveNoDuplicateRows",
+]
