@@ -13,6 +13,7 @@ from sensorleak_dagster.wording import count, listing, quote, verb
 def judge(check: Check, seen: Measurement, policy: Policy, heldout_rows: int, *, forecasting: bool = False) -> Finding:
     """`forecasting` tells that the goal is `future` and that the splits are in time order."""
     looks_back = check.looks_back and forecasting
+    heldout_rows = seen.affected.out_of or heldout_rows
     excuse = seen.excuse or _excuse_by_goal(check, policy, looks_back)
     doubts = _doubts(seen, policy)
     tolerance = (policy.tolerances or {}).get(check.name, 0)

@@ -21,6 +21,8 @@ class Affected:
 
     rows: int = 0
     middle_only: bool = False
+    # The rows that could have been affected, where these are not the held-out rows.
+    out_of: int | None = None
 
 
 @dataclass(frozen=True)
@@ -91,4 +93,4 @@ class Check(ABC):
 
     def measurement(self, splits: Splits) -> Measurement:
         """`measure`, done once per audit."""
-        return splits.shared(type(self), lambda: self.measure(splits))
+        return splits.shared((type(self), self.named), lambda: self.measure(splits))

@@ -1,5 +1,6 @@
 """Held-out windows that cover some of the same time as a train window of their stream."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ from sensorleak_dagster.wording import count, listing, quote, verb
 
 DETAILS = ["entity", "train_row", "test_row", "overlap_start", "overlap_end", "overlap_duration"]
 CHART_WINDOWS = 8
+_SWEPT_COLUMNS = 10
 _WHOLE_TABLE = "__sl_whole_table"
 
 
@@ -116,15 +118,28 @@ class _Windows:
         contested = splits.engine.keep(contested.filter(nw.col("low") < nw.col("high")))
         if splits.collect(contested.head(1)).is_empty():
             return None
-        windows = splits.engine.keep(self._sweep(self._within(self.rows, contested), pair))
+        rows = self._within(self.rows, contested)
+        windows = nw.concat([splits.engine.keep(self._sweep(*sides)) for sides in self._slices(rows, pair)])
         pairs = splits.collect(windows.select(nw.col("meets").sum().cast(nw.Int64))).item()
         return _Overlapping(pair, windows, pairs) if pairs else None
 
-    def _sweep(self, rows: Frame, pair: Pair) -> Frame:
+    def _slices(self, rows: Frame, pair: Pair) -> Iterator[tuple[Frame, Frame]]:
+        """The train and held-out windows, in stretches of time where they would not fit in memory at once."""
+        engine = self.splits.engine
+        train, heldout = rows.filter(pair.is_train), rows.filter(pair.is_heldout)
+        stretches = engine.slices(heldout, self.start, (pair.train_rows + pair.heldout_rows) * _SWEPT_COLUMNS)
+        if len(stretches) == 1:
+            yield train, heldout
+            return
+        for stretch in stretches:
+            some = engine.keep(stretch)
+            yield self._within(train, self._extent(some)), some
+
+    def _sweep(self, train: Frame, heldout: Frame) -> Frame:
         """A window meets the train windows that start before its end, less those that end by its start."""
         start, end = nw.col(self.start), nw.col(self.end)
-        train = rows.filter(pair.is_train).with_columns(train=nw.lit(1), heldout=nw.lit(0), opens=start, closes=end)
-        heldout = rows.filter(pair.is_heldout).with_columns(train=nw.lit(0), heldout=nw.lit(1), opens=end, closes=start)
+        train = train.with_columns(train=nw.lit(1), heldout=nw.lit(0), opens=start, closes=end)
+        heldout = heldout.with_columns(train=nw.lit(0), heldout=nw.lit(1), opens=end, closes=start)
         opened = nw.col("train").cum_sum().over(*self.stream, order_by=["opens", "train"])
         closed = nw.col("train").cum_sum().over(*self.stream, order_by=["closes", "heldout"])
         swept = nw.concat([train, heldout]).with_columns(meets=opened.cast(nw.Int64) - closed.cast(nw.Int64))

@@ -9,6 +9,7 @@ import polars as pl
 from sensorleak_dagster.data.columns import Columns
 
 HEAD_ROWS = 2_000
+PROBES = 200
 _ID_NAME = re.compile(r"(^|[\W_])(id|uid|uuid|guid|key|idx|index|row|rownum|seq|serial)($|[\W_\d])|^unnamed", re.I)
 _DATE_TEXT = r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})"
 # Seconds since the epoch from 2001 to 2049.
@@ -71,13 +72,14 @@ def _is_prose(head: pl.Series) -> bool:
 def _never_crosses(data: Columns, head: pl.Series) -> bool:
     """Text that no two splits share, such as a UUID or a file name, could only hide a copy."""
     values = data.frame(data.cell, head.name).drop_nulls()
-    for probe in (nw.col(head.name).is_in(head.unique().head(50).to_list()), None):
-        rows = values if probe is None else values.filter(probe)
+    glimpsed = values.filter(nw.col(head.name).is_in(head.unique(maintain_order=True).head(PROBES).to_list()))
+    # The first rows may show too few of a category's values to speak for the rest.
+    for rows in [glimpsed] if head.n_unique() * 2 > len(head) else [glimpsed, values]:
         spread = rows.group_by(head.name).agg(low=nw.col(data.cell).min(), high=nw.col(data.cell).max())
         crossing = spread.select(values=nw.len(), crossing=(nw.col("low") != nw.col("high")).cast(nw.Int64).sum())
         distinct, shared = data.collect(crossing).row(0)
         # Copies that kept their id must not make the column pass for a feature.
-        if shared * 10 > distinct and (probe is None or head.n_unique() * 2 < len(head)):
+        if shared * 10 > distinct:
             return False
     return True
 
@@ -85,12 +87,22 @@ def _never_crosses(data: Columns, head: pl.Series) -> bool:
 def _numbers_rows(data: Columns, head: pl.Series) -> bool:
     column = nw.col(head.name)
     rows = data.frame(head.name).drop_nulls()
-    stats = {"rows": nw.len(), "distinct": column.n_unique(), "low": column.min(), "high": column.max()}
     named = bool(_ID_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", head.name)))
-    size, distinct, low, high = data.collect(rows.select(**stats)).row(0)
-    if distinct == size:
+    # The uses of some values tell whether values repeat, without holding all of them in memory.
+    probes = head.unique(maintain_order=True).head(PROBES).to_list()
+    rows = rows.with_columns(column.is_in(probes).cast(nw.Int64).alias("__sl_probed"))
+    stats = {
+        "rows": nw.len(),
+        "uses": nw.col("__sl_probed").sum().cast(nw.Int64),
+        "low": column.min(),
+        "high": column.max(),
+    }
+    size, uses, low, high = data.collect(rows.select(**stats)).row(0)
+    if uses == len(probes):
         return named or high - low <= _WIDEST_NUMBERING * size or high - low > 2**40 or head.is_sorted()
     if data.cells == 1:
         return False
     sides = data.collect(rows.group_by(data.cell).agg(**stats)).select(list(stats)).iter_rows()
-    return all(unique == size and (named or (low <= 1 and high - low + 1 == size)) for size, unique, low, high in sides)
+    return all(
+        uses <= len(probes) and (named or (low <= 1 and high - low + 1 == size)) for size, uses, low, high in sides
+    )

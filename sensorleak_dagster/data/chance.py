@@ -16,6 +16,7 @@ import polars as pl
 
 # Of the values that are called copies, chance may be expected to account for this share.
 CHANCE_SHARE = 0.01
+FEWEST_RESTING_ROWS = 5
 _SORT_ORDERS = 4
 
 Array = npt.NDArray[Any]
@@ -73,7 +74,7 @@ def _improbable(chances: Array, heldout_rows: int) -> Array:
 def _resting(matched: pl.DataFrame, train_rows: Array, train_size: int) -> Array:
     """States that a sensor rests in: a few values far commoner than the rest, or one error code in every channel."""
     fourth_commonest = np.sort(train_rows)[-4] if len(train_rows) >= 4 else 0
-    resting = train_rows >= max(5, train_size / 1000, 4 * fourth_commonest)
+    resting = train_rows >= max(FEWEST_RESTING_ROWS, train_size / 1000, 4 * fourth_commonest)
     numbers = matched.select(pl.selectors.numeric())
     if numbers.width > 1:
         level = numbers.select(pl.min_horizontal(pl.all()) == pl.max_horizontal(pl.all())).to_series()

@@ -8,19 +8,18 @@ import narwhals as nw
 import polars as pl
 
 from sensorleak_dagster.data.bookkeeping import compared_columns, head_rows
-from sensorleak_dagster.data.chance import find_copies
+from sensorleak_dagster.data.chance import CHANCE_SHARE, FEWEST_RESTING_ROWS, find_copies
 from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import CELL, Pair
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW
 
 SAMPLE_ROWS = 10_000
+FLOOD_SAMPLE = 3_000
 # Beyond this many cells of distinct matched values, the rarest are judged and the rest follow their majority.
 MOST_CELLS_JUDGED = 10_000_000
 _KEY_COLUMNS = 24
-_KEY, _TEXT_KEY, _IS_TRAIN, _TWIN, _TWINS, _STAMPED = (
-    f"__sl_{name}" for name in ("key", "text_key", "is_train", "twin", "twins", "stamped")
-)
+_KEY, _TEXT_KEY, _TWIN, _TWINS, _STAMPED = (f"__sl_{name}" for name in ("key", "text", "twin", "twins", "stamped"))
 
 
 @dataclass(frozen=True)
@@ -40,27 +39,32 @@ class Comparison:
         self.splits = splits
         self.columns = compared_columns(splits)
         self.keys = _proposal_keys(head_rows(splits, self.columns), splits.rows)
-        self.cells = len(splits.layout.sizes)
+        self._twin = nw.col(ROW) * splits.cells + nw.col(CELL)
 
     def matches(self, pair: Pair) -> Matches | None:
         splits, keys = self.splits, list(self.keys)
         keyed = splits.frame(*self.columns).with_columns(**self.keys).select(CELL, *keys)
         proposed = keyed.filter(pair.is_train).join(keyed.filter(pair.is_heldout), on=keys, how="semi")
-        proposed = splits.engine.keep(proposed.select(keys).unique())
-        if splits.collect(proposed.head(1)).is_empty():
+        proposed = splits.engine.keep(proposed.group_by(keys).agg(nw.len().cast(nw.Int64).alias(_TWINS)))
+        train_rows = splits.collect(proposed.select(nw.col(_TWINS).sum().cast(nw.Int64))).item()
+        if not train_rows:
             return None
-        rows = splits.frame(ROW, *self.columns, *self._stamp).with_columns(**self.keys)
-        rows = splits.engine.keep(self._with_twins(rows.join(proposed, on=keys, how="semi"), pair))
-        if splits.collect(rows.head(1)).is_empty():
+        keyed = splits.frame(ROW, *self.columns, *self._stamp).with_columns(**self.keys)
+        parts = []
+        for some in splits.engine.slices(proposed, _KEY, 2 * train_rows * (len(self.columns) + 5)):
+            candidates = keyed.join(some, on=keys, how="semi")
+            parts.append(splits.engine.keep(self._with_twins(candidates, pair)))
+        rows = nw.concat(parts)
+        matching_rows = splits.collect(rows.select(nw.len())).item()
+        if not matching_rows:
             return None
-        is_copy, exact = self._judge(rows, pair)
-        slim = rows.drop(self.columns)
-        stamped, others = slim.filter(nw.col(_STAMPED)), slim.filter(~nw.col(_STAMPED))
+        is_copy, exact = self._judge(rows, matching_rows, pair)
+        stamped, others = rows.filter(nw.col(_STAMPED)), rows.filter(~nw.col(_STAMPED))
         # Values that were not judged are on neither list, so they follow the majority.
         mostly_copies = is_copy["copy"].sum() * 2 > is_copy.height
         minority = splits.engine.upload(is_copy.filter(pl.col("copy") != mostly_copies).select(_TWIN))
         others = others.join(minority, on=_TWIN, how="anti" if mostly_copies else "semi")
-        return Matches(pair, slim, nw.concat([stamped, others]), exact)
+        return Matches(pair, rows, nw.concat([stamped, others]), exact)
 
     @cached_property
     def _stamp(self) -> list[str]:
@@ -77,42 +81,50 @@ class Comparison:
 
     def _with_twins(self, rows: Frame, pair: Pair) -> Frame:
         """The held-out rows that have equal train rows, with the first of those and their number."""
-        sides = [
-            rows.filter(side).with_columns(nw.lit(flag).alias(_IS_TRAIN))
-            for side, flag in ((pair.is_train, 1), (pair.is_heldout, 0))
-        ]
-        is_train = nw.col(_IS_TRAIN)
-        both = nw.concat(sides).with_columns(
-            nw.when(is_train == 1).then(nw.col(ROW) * self.cells + nw.col(CELL)).alias(_TWIN)
-        )
+        both = rows.filter(pair.is_train | pair.is_heldout)
+        both = both.with_columns(nw.when(pair.is_train).then(self._twin).alias(_TWIN))
+        is_train = pair.is_train.cast(nw.Int64)
         both = both.with_columns(nw.col(_TWIN).min().over(*self.columns)).filter(~nw.col(_TWIN).is_null())
         stamped = nw.lit(False)
         if self._stamp:
             known = nw.all_horizontal(*(~nw.col(name).is_null() for name in self._stamp), ignore_nulls=False)
             stamped = known & (is_train.max().over(_TWIN, *self._stamp) == 1)
         both = both.with_columns(is_train.sum().over(_TWIN).cast(nw.Int64).alias(_TWINS), stamped.alias(_STAMPED))
-        return both.filter(is_train == 0).select(CELL, ROW, _TWIN, _TWINS, _STAMPED, *self.columns)
+        return both.filter(pair.is_heldout).select(CELL, ROW, _TWIN, _TWINS, _STAMPED)
 
     @cached_property
     def _sample(self) -> pl.DataFrame:
         return self.splits.sample(*self.columns, rows=SAMPLE_ROWS).select(self.columns)
 
-    def _judge(self, rows: Frame, pair: Pair) -> tuple[pl.DataFrame, bool]:
-        most = MOST_CELLS_JUDGED // len(self.columns)
-        values = self.splits.collect(first_rows(rows.unique(_TWIN), most, _TWINS, _TWIN))
+    def _judge(self, rows: Frame, matching_rows: int, pair: Pair) -> tuple[pl.DataFrame, bool]:
+        """Whether each matched value is a copy, and whether that rests on all of them."""
+        stride = matching_rows // FLOOD_SAMPLE | 1
+        if stride > 1:
+            # A fair sample and the values that may be resting states suffice to tell a flood of copies.
+            some = rows.filter((nw.col(ROW) % stride == 0) | (nw.col(_TWINS) >= FEWEST_RESTING_ROWS))
+            is_copy, exact = self._judge_values(some, pair)
+            if is_copy.height * 4 > FLOOD_SAMPLE and (~is_copy["copy"]).sum() <= CHANCE_SHARE * is_copy.height:
+                return is_copy, exact
+        return self._judge_values(rows, pair)
+
+    def _judge_values(self, rows: Frame, pair: Pair) -> tuple[pl.DataFrame, bool]:
+        splits, most = self.splits, MOST_CELLS_JUDGED // len(self.columns)
+        twins = first_rows(rows.select(_TWIN, _TWINS).unique(), most, _TWINS, _TWIN)
+        train = splits.frame(ROW, *self.columns).with_columns(self._twin.alias(_TWIN))
+        values = splits.collect(train.join(splits.engine.keep(twins), on=_TWIN)).sort(_TWIN)
         is_copy = find_copies(
             values.select(self.columns),
             values[_TWINS].to_numpy(),
             self._sample,
-            rows=self.splits.rows,
+            rows=splits.rows,
             heldout_rows=pair.heldout_rows,
         )
         return values.select(_TWIN, copy=is_copy), values.height < most
 
     def details(self, matches: Matches, limit: int | None) -> pl.DataFrame:
         rows = self.splits.collect(first_rows(matches.copies, limit, ROW)).select(
-            train_cell=pl.col(_TWIN) % self.cells,
-            train_row=pl.col(_TWIN) // self.cells,
+            train_cell=pl.col(_TWIN) % self.splits.cells,
+            train_row=pl.col(_TWIN) // self.splits.cells,
             test_row=ROW,
             train_copies=_TWINS,
         )

@@ -1,11 +1,15 @@
 """The few steps that Narwhals does not offer on every engine."""
 
+import math
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import narwhals as nw
 import polars as pl
 
 Frame: TypeAlias = "nw.LazyFrame[Any]"
+# About 1.5 GB in a sort or a grouping.
+MOST_CELLS_AT_ONCE = 50_000_000
 
 
 def first_rows(frame: Frame, limit: int | None, *by: str) -> Frame:
@@ -41,6 +45,17 @@ class Engine:
     def upload(self, rows: pl.DataFrame) -> Frame:
         """Hand a small table to the engine, to be joined there."""
         return nw.from_native(rows.lazy())
+
+    def slices(self, frame: Frame, column: str, cells: int) -> list[Frame]:
+        """Cut `frame` by a numeric column, so that work on `cells` values fits in memory one part at a time."""
+        parts = math.ceil(cells / MOST_CELLS_AT_ONCE)
+        if parts < 2:
+            return [frame]
+        native, value = frame.to_native(), pl.col(column)
+        some = native.select(value.gather_every(max(1, cells // 10**6))).collect().to_series().sort()
+        edges = some.gather_every(len(some) // parts + 1)[1:].unique(maintain_order=True)
+        below = [pl.lit(False), *(value < edge for edge in edges), pl.lit(True)]
+        return [nw.from_native(native.filter(upper & ~lower)) for lower, upper in pairwise(below)]
 
     def keep(self, frame: Frame) -> Frame:
         """Compute a frame once, where it lives, because several queries will read it."""

@@ -19,6 +19,10 @@ class _RemoteEngine(Engine):
     def collect(self, frame: Frame) -> pl.DataFrame:
         return pl.DataFrame(self._to_arrow(frame.to_native()))
 
+    def slices(self, frame: Frame, column: str, cells: int) -> list[Frame]:
+        # These engines spill to disk by themselves.
+        return [frame]
+
     def values(self, frame: Frame) -> pl.LazyFrame:
         distinct = self.collect(frame.unique().head(MOST_DISTINCT_TEXTS + 1))
         if distinct.height > MOST_DISTINCT_TEXTS:

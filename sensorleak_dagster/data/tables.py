@@ -19,8 +19,8 @@ from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import listing, quote
 
 ROW = "__sl_row"
-# Smaller files are read column by column into memory; larger ones are scanned by each query.
-MOST_ROWS_IN_MEMORY = 12_000_000
+# Of smaller files, the columns in use are kept in memory; larger ones are scanned by each query.
+MOST_CELLS_IN_MEMORY = 150_000_000
 
 
 class Table(ABC):
@@ -101,6 +101,25 @@ class LazyTable(Table):
         return frame.select(*[ROW] * numbered, **{name: nw.col(source) for name, source in sources.items()})
 
 
+class _ScannedTable(MemoryTable):
+    """Reads the columns of one query together, since each read of a wide file must parse its whole footer."""
+
+    def __init__(self, scan: LazyTable) -> None:
+        super().__init__(scan.columns, scan.rows, lambda column: self._fetch([column])[0])
+        self._scan = scan
+
+    def dtype(self, column: str) -> DType:
+        return self._scan.dtype(column)
+
+    def select(self, sources: Mapping[str, str], *, numbered: bool = False) -> Frame:
+        if unread := [column for column in dict.fromkeys(sources.values()) if column not in self._converted]:
+            self._converted.update(zip(unread, self._fetch(unread), strict=True))
+        return super().select(sources, numbered=numbered)
+
+    def _fetch(self, columns: Sequence[str]) -> list[pl.Series]:
+        return POLARS.collect(self._scan.select({column: column for column in columns})).rechunk().get_columns()
+
+
 def open_table(data: object, policy: Policy) -> Table:
     """Wrap a table of any supported kind, or the file or folder at a path."""
     if isinstance(data, Table):
@@ -130,16 +149,13 @@ def open_table(data: object, policy: Policy) -> Table:
 
 def _from_scan(scan: pl.LazyFrame) -> Table:
     table = LazyTable(scan, POLARS)
-    if table.rows > MOST_ROWS_IN_MEMORY:
+    if table.rows * len(table.columns) > MOST_CELLS_IN_MEMORY:
         return table
     if any(step in scan.explain(optimized=False) for step in ("JOIN", "AGGREGATE", "UNIQUE", "SORT")):
         # Such plans may give their rows in another order each time, so all columns must come from one run.
         frame = scan.collect()
         return MemoryTable(frame.columns, frame.height, frame.get_column)
-    position = {name: index for index, name in enumerate(table.columns)}
-    return MemoryTable(
-        table.columns, table.rows, lambda name: scan.select(pl.nth(position[name])).collect().to_series()
-    )
+    return _ScannedTable(table)
 
 
 def _from_pandas(frame: Any) -> Table:

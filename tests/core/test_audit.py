@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from sensorleak_dagster import LeakageInputError, Policy, audit
 from sensorleak_dagster.checks.entity_overlap import EntityOverlap
-from sensorleak_dagster.data import tables
+from sensorleak_dagster.data import engines, tables
 from tests.core.oracles import EXACT_CHECKS, ROLES, typed_table
 from tests.support import fifth, finding
 
@@ -51,9 +51,9 @@ def in_file(path):
         in_folder,
     ],
 )
-@pytest.mark.parametrize("most_rows_in_memory", [0, 10**6])
-def test_every_input_gives_the_same_findings(convert, most_rows_in_memory, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_ROWS_IN_MEMORY", most_rows_in_memory)
+@pytest.mark.parametrize("most_cells_in_memory", [0, 10**6])
+def test_every_input_gives_the_same_findings(convert, most_cells_in_memory, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MOST_CELLS_IN_MEMORY", most_cells_in_memory)
     expected = exact_audit(FRAME)
     assert {each.status for each in expected.findings} == {"leak"}
     assert exact_audit(convert(tmp_path / "data")).to_dict() == expected.to_dict()
@@ -159,3 +159,10 @@ def test_an_audit_loads_no_orchestrator():
         "print({'dagster', 'great_expectations', 'sklearn', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("most_cells", [40, 400])
+def test_work_in_slices_gives_the_same_findings(monkeypatch, most_cells):
+    expected = exact_audit(FRAME).to_dict()
+    monkeypatch.setattr(engines, "MOST_CELLS_AT_ONCE", most_cells)
+    assert exact_audit(FRAME).to_dict() == expected

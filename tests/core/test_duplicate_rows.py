@@ -154,3 +154,10 @@ def test_a_difference_in_the_last_of_many_columns_is_no_copy():
     frame = with_copies(table(np.random.default_rng(0).normal(size=(40, 500))), 2)
     frame.loc[9, "x499"] = np.nextafter(frame.loc[9, "x499"], 9)
     assert [row["test_row"] for row in duplicates(frame).evidence] == [4]
+
+
+def test_a_large_flood_leaves_idle_rows_out():
+    values = np.random.default_rng(0).normal(size=(40_000, 4))
+    values[3::200] = 0
+    found = duplicates(with_copies(table(values), 8000))
+    assert (found.affected_rows, found.metrics["matching_rows"], found.exact) == (7800, 8000, True)
