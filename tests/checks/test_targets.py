@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from sensorleak_dagster import Policy
-from sensorleak_dagster.checks.targets import target_of
 from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.data.targets import target_of
 from tests.support import fifth
 
 ROWS = np.arange(100)

@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 import narwhals as nw
 
-from sensorleak_dagster.checks.counting import ROWS
+from sensorleak_dagster.data.columns import Columns
 from sensorleak_dagster.data.recipes import is_nested
-from sensorleak_dagster.data.splits import Splits
 
 MOST_CLASSES = 10_000
 # Whole numbers are class codes where they are few, and each comes several times.
 MOST_CODES = 20
 _LEAST_ROWS_PER_CODE = 4
+_ROWS = "__sl_rows"
 
 
 @dataclass(frozen=True)
@@ -29,23 +29,23 @@ class Target:
     classes: Mapping[Any, int]
 
 
-def target_of(splits: Splits) -> Target:
+def target_of(columns: Columns) -> Target:
     """The policy's target, judged from all rows that have one."""
-    return splits.shared("target", lambda: _examine(splits, str(splits.policy.target)))
+    return columns.shared("target", lambda: _examine(columns, str(columns.policy.target)))
 
 
-def _examine(splits: Splits, column: str) -> Target:
-    dtype = splits.dtypes(column)[column]
+def _examine(columns: Columns, column: str) -> Target:
+    dtype = columns.dtypes(column)[column]
     if is_nested(dtype):
         return Target(column, column, "other", {})
     if dtype in (nw.Date, nw.Datetime, nw.Duration):
-        return Target(column, splits.times(column)[1][0], "numbers", {})
-    labels = splits.frame(column).drop_nulls()
+        return Target(column, columns.times(column)[1][0], "numbers", {})
+    labels = columns.frame(column).drop_nulls()
     # The first rows usually settle it, which spares grouping a million different numbers.
-    if dtype.is_numeric() and splits.collect(labels.head(1_000))[column].n_unique() > MOST_CODES:
+    if dtype.is_numeric() and columns.collect(labels.head(1_000))[column].n_unique() > MOST_CODES:
         return Target(column, column, "numbers", {})
-    sizes = splits.collect(labels.group_by(column).agg(nw.len().alias(ROWS)).head(MOST_CLASSES + 1))
-    classes = dict(sizes.sort(ROWS, column, descending=[True, False]).iter_rows())
+    sizes = columns.collect(labels.group_by(column).agg(nw.len().alias(_ROWS)).head(MOST_CLASSES + 1))
+    classes = dict(sizes.sort(_ROWS, column, descending=[True, False]).iter_rows())
     if dtype.is_numeric() and not _are_codes(classes):
         return Target(column, column, "numbers", {})
     if len(classes) > MOST_CLASSES:
