@@ -1,16 +1,18 @@
 """The features that are numbers, and collected rows of them as a matrix."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import narwhals as nw
 import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from sensorleak_dagster.checks.bookkeeping import bookkeeping_columns
+from sensorleak_dagster.data.bookkeeping import bookkeeping_columns
 from sensorleak_dagster.data.splits import Splits
 
 Array = npt.NDArray[Any]
+T = TypeVar("T")
 
 
 def numeric_features(splits: Splits) -> list[str]:
@@ -36,3 +38,33 @@ def as_matrix(rows: pl.DataFrame) -> Array:
     matrix = rows.cast(pl.Float64).to_numpy(writable=True)
     matrix[np.isinf(matrix)] = np.nan
     return matrix
+
+
+def window_features(splits: Splits) -> list[str]:
+    """The features that hold a list or an array of numbers per row."""
+
+    def holds_numbers(dtype: Any) -> bool:
+        return holds_numbers(dtype.inner) if dtype in (nw.List, nw.Array) else bool(dtype.is_numeric())
+
+    def find() -> list[str]:
+        dtypes = splits.dtypes(*splits.features)
+        return [column for column, dtype in dtypes.items() if not dtype.is_numeric() and holds_numbers(dtype)]
+
+    return splits.shared("window features", find)
+
+
+def as_array(column: pl.Series) -> Array:
+    """A column of numbers or nested lists as float64, with one more axis for each level. NaN pads short lists."""
+    if column.dtype.is_numeric():
+        return as_matrix(column.to_frame())[:, 0]
+    lists = column.arr.to_list() if column.dtype == pl.Array else column
+    lengths = lists.list.len().fill_null(0).to_numpy()
+    items = as_array(lists.filter(lengths > 0).explode())
+    array = np.full((len(lengths), lengths.max(initial=0), *items.shape[1:]), np.nan)
+    array[np.arange(array.shape[1]) < lengths[:, None]] = items
+    return array
+
+
+def evenly(items: Sequence[T], most: int) -> list[T]:
+    """At most `most` of the items, evenly spaced."""
+    return list(items) if len(items) <= most else [items[len(items) * step // most] for step in range(most)]

@@ -1,0 +1,63 @@
+"""Running the forms, and counting what was found."""
+
+import json
+import subprocess
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.detection import leaks, peers  # noqa: F401
+from benchmarks.detection.forms import Form
+from sensorleak_dagster import Policy, audit
+
+OURS = "sensorleak"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`alarms` lists the checks for which `tool` raised an alarm on one case."""
+
+    tool: str
+    check: str
+    form: str
+    seed: int
+    leak: bool
+    alarms: list[str]
+
+    @property
+    def fired(self) -> bool:
+        return self.check in self.alarms
+
+
+def our_trials(forms: Iterable[Form], seeds: range) -> Iterator[Trial]:
+    """A leak counts as found only if its own check says `leak`. On a twin, any check that does not pass is an alarm."""
+    for form, seed, leak in _runs(forms, seeds):
+        case = form.case(seed, leak)
+        findings = audit(case.table, Policy(**case.policy), checks=[form.check] if leak else None).findings
+        alarms = [each.check for each in findings if (each.status == "leak" if leak else not each.passed)]
+        yield Trial(OURS, form.check, form.name, seed, leak, alarms)
+
+
+def peer_trials(forms: Iterable[Form], seeds: range, python: str) -> Iterator[Trial]:
+    """The trials of each peer that has an alarm for the form's leak, run by the interpreter `python`."""
+    covered = {peer: set().union(*meanings.values()) for peer, meanings in peers.MEANINGS.items()}
+    forms = [form for form in forms if any(form.check in checks for checks in covered.values())]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with TemporaryDirectory() as folder, subprocess.Popen([python, "-P", peers.__file__], **pipes) as process:
+        path = Path(folder, "case.parquet")
+        for form, seed, leak in _runs(forms, seeds):
+            case = form.case(seed, leak)
+            policy = Policy(**case.policy)
+            case.table.to_parquet(path, index=False)
+            taken = {"split", *policy.role_columns, *(policy.ignore or ())}
+            features = policy.features or [column for column in case.table if column not in taken]
+            request = {"path": str(path), "features": features, "target": policy.target}
+            asked = [peer for peer, checks in covered.items() if form.check in checks]
+            print(json.dumps({**request, "asked": asked}), file=process.stdin, flush=True)
+            for peer, alarms in json.loads(process.stdout.readline()).items():
+                yield Trial(peer, form.check, form.name, seed, leak, alarms)
+
+
+def _runs(forms: Iterable[Form], seeds: range) -> Iterator[tuple[Form, int, bool]]:
+    return ((form, seed, leak) for form in forms for seed in seeds for leak in (True, False))

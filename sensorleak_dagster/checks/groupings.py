@@ -1,0 +1,92 @@
+"""The undeclared columns, and parts of ids, that could name a subject or a device."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+# A dozen values or fewer make a category, such as a month or a product type, unless the name says otherwise.
+FEWEST_GROUPS = 13
+FEWEST_NAMED_GROUPS = 5
+MOST_PARTS = 6
+_ENTITY_WORDS = """
+    id uid uuid guid pid serial sn subject subj patient participant person user customer speaker writer author driver
+    athlete volunteer donor animal mouse device sensor machine engine unit asset meter node station site vehicle turbine
+    bearing battery specimen sample recording record session trial run file filename path batch plate lot group
+"""
+_CATEGORY_WORDS = """
+    type kind class category label target y species sex gender mode state status activity gesture model brand colour
+    color level grade count age year month week day weekday hour minute
+"""
+_PART = r"\pL*\d+|\pL+"
+_DATE = r"^\s*\d{1,4}[-/.:]\d\d?[-/.:]\d"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A column's values or, where there is a `pattern`, the part of them that it captures."""
+
+    column: str
+    # Whether the column's name says that it holds ids.
+    named: bool
+    pattern: str | None = None
+
+    @property
+    def groups(self) -> pl.Expr:
+        column = pl.col(self.column)
+        return column.str.extract(self.pattern) if self.pattern else column
+
+    @property
+    def fewest(self) -> int:
+        return FEWEST_NAMED_GROUPS if self.named else FEWEST_GROUPS
+
+
+def groupings(sample: pl.DataFrame) -> list[Grouping]:
+    """Those with enough groups in a sample of the undeclared columns, the likeliest first."""
+    found = [each for column in sample for each in _groupings_of(column.drop_nulls())]
+    return [grouping for _, grouping in sorted(found, key=lambda each: (not each[1].named, -each[0]))]
+
+
+def _groupings_of(column: pl.Series) -> Iterator[tuple[float, Grouping]]:
+    """Each with a score from 0 to 1: text is likelier an id than a number is, and so are numbers of even use."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column.name).lower())
+    last_word = words[-1] if words else ""
+    if last_word in _CATEGORY_WORDS.split() or (last_word == "id" and words[-2:][0] in _CATEGORY_WORDS.split()):
+        return
+    # `sensor_3` is a channel and `machine_speed` a reading, but `unit_no` is an id.
+    named = words[-2:][0] if last_word in ("no", "nr", "num", "number", "name", "code") else last_word
+    whole = Grouping(column.name, named in _ENTITY_WORDS.split() and not column.name[-1].isdigit())
+    if column.dtype == pl.String:
+        yield from ((1, each) for each in (whole, *_parts(column, whole)) if _are_enough(column, each))
+    elif _holds_whole_numbers(column) and _are_enough(column, whole):
+        uses = column.unique_counts().to_numpy() / len(column)
+        evenness = 1 / (uses**2).sum() / len(uses)
+        if whole.named or evenness * len(uses) >= FEWEST_GROUPS / 2:
+            yield evenness, whole
+
+
+def _holds_whole_numbers(column: pl.Series) -> bool:
+    return column.dtype.is_integer() or (column.dtype.is_float() and (column == column.floor()).all())
+
+
+def _are_enough(column: pl.Series, grouping: Grouping) -> bool:
+    return bool(column.to_frame().select(grouping.groups.drop_nulls().n_unique()).item() >= grouping.fewest)
+
+
+def _parts(column: pl.Series, whole: Grouping) -> Iterator[Grouping]:
+    """Each leading stretch of an id and each single part of it, unless it groups the rows as another one does."""
+    some = column.unique(maintain_order=True).head(1_000)
+    if some.is_empty() or some.str.contains(_DATE).all() or some.str.contains(r"\d").sum() * 2 < len(some):
+        return
+    parts = min(int(some.str.count_matches(_PART).median()), MOST_PARTS)  # type: ignore[arg-type]
+    step = rf"(?:[^\pL\d]*(?:{_PART}))"
+    patterns = [f"^({step}{{{count}}})" for count in range(1, parts + 1)]
+    patterns += [rf"^{step}{{{count}}}[^\pL\d]*({_PART})" for count in range(1, parts)]
+    seen = {tuple(range(len(some)))}
+    for pattern in patterns:
+        values = some.str.extract(pattern)
+        if (partition := tuple(values.is_first_distinct().arg_true())) not in seen:
+            seen.add(partition)
+            # A few words in an id, such as `walk` and `run`, are a category.
+            yield Grouping(column.name, whole.named and bool(values.str.contains(r"\d").all()), pattern)

@@ -1,0 +1,56 @@
+"""Rows as points in a space where every feature weighs alike, and no spike or null rules a distance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from sensorleak_dagster.checks.numeric import Array, as_array, as_matrix, evenly, measured_features, window_features
+from sensorleak_dagster.data.splits import Splits
+
+MOST_AXES = 96
+# In standard deviations from the median.
+FARTHEST = 6.0
+_SCALING_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Points:
+    """`values` has one row per point. `sources` names the feature behind each of its axes."""
+
+    values: Array
+    sources: list[str]
+
+
+def point_features(splits: Splits, most: int = MOST_AXES) -> list[str]:
+    """The measurements and raw windows, or an evenly spaced choice of them."""
+    return evenly(measured_features(splits), most) + evenly(window_features(splits), most // 8)
+
+
+def as_points(rows: pl.DataFrame, most: int = MOST_AXES) -> Points:
+    """Scale each column that varies. A null takes the median, and windows give about `most` axes in all."""
+    windows = [column for column in rows if column.dtype.is_nested()]
+    numbers = rows.drop(column.name for column in windows)
+    parts, sources = [as_matrix(numbers)], numbers.columns
+    for column in windows:
+        samples = as_array(column).reshape(rows.height, -1)
+        parts.append(samples[:, evenly(range(samples.shape[1]), max(most // len(windows), 1))])
+        sources += [column.name] * parts[-1].shape[1]
+    values = np.hstack(parts) if windows else parts[0]
+    centre, spread = _centre_and_spread(values[:: len(values) // _SCALING_ROWS + 1])
+    varies = spread > 0
+    values = values if varies.all() else values[:, varies]
+    values -= centre[varies]
+    values /= spread[varies]
+    values[np.isnan(values)] = 0
+    return Points(values.clip(-FARTHEST, FARTHEST, out=values), np.array(sources, dtype=object)[varies].tolist())
+
+
+def _centre_and_spread(values: Array) -> tuple[Array, Array]:
+    """The median, and the deviation without the outermost 1% at each end, unless those alone vary."""
+    ordered = np.sort(values, axis=0)
+    last = np.maximum(np.isfinite(values).sum(axis=0) - 1, 0)
+    ends = np.ceil(last / 100).astype(int)
+    low, centre, high = np.take_along_axis(ordered, np.stack([ends, last // 2, last - ends]), axis=0)
+    inner = np.where(low < high, ordered.clip(low, high), ordered)
+    return centre, np.sqrt((np.nan_to_num(inner - centre) ** 2).sum(axis=0) / (last + 1))
