@@ -17,9 +17,9 @@ from sensorleak_dagster.checks.counting import ROWS, count_missing
 from sensorleak_dagster.checks.identities import lookalike_doubt, rows_per_id
 from sensorleak_dagster.checks.matches import FALSE_ALARMS
 from sensorleak_dagster.checks.spanning import GROUP, Spanning
-from sensorleak_dagster.checks.targets import target_of
 from sensorleak_dagster.data.engines import first_rows
 from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.data.targets import target_of
 from sensorleak_dagster.policy import Policy, Severity
 from sensorleak_dagster.wording import count, listing, quote
 

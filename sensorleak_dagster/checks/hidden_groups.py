@@ -19,9 +19,9 @@ from sensorleak_dagster.checks.matches import FALSE_ALARMS, crosses, is_heldout,
 from sensorleak_dagster.checks.numeric import Array, evenly
 from sensorleak_dagster.checks.points import as_points, point_features
 from sensorleak_dagster.checks.spanning import GROUP, Spanning
-from sensorleak_dagster.checks.targets import target_of
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.data.targets import target_of
 from sensorleak_dagster.wording import count, listing, quote
 
 SAMPLE_ROWS = 5_000

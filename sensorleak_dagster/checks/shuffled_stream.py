@@ -16,11 +16,11 @@ from sensorleak_dagster.checks.counting import count_affected, gather_details, s
 from sensorleak_dagster.checks.matches import FALSE_ALARMS, crosses, is_heldout, sampling_note
 from sensorleak_dagster.checks.numeric import Array, as_array, evenly
 from sensorleak_dagster.checks.points import as_points, point_features
-from sensorleak_dagster.checks.targets import target_of
 from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import CELL, Pair
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW
+from sensorleak_dagster.data.targets import target_of
 from sensorleak_dagster.wording import listing, verb
 
 STRETCHES, STRETCH_ROWS = 5, 4_000
