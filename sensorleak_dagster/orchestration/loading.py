@@ -1,0 +1,145 @@
+"""The data of one audit, found and loaded in a running step."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from inspect import Parameter, signature
+from typing import Any
+
+import dagster as dg
+
+from sensorleak_dagster.data.tables import open_table
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.orchestration import internals
+from sensorleak_dagster.orchestration.assets import SplitAssets, named
+from sensorleak_dagster.orchestration.internals import Context
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.wording import listing, quote
+
+_OFFERED = ("context", "asset_key", "partition_key", "split")
+
+
+class NeverMaterialized(LeakageInputError):
+    """A side does not exist yet, which must not stop the run that is about to build it."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """An asset, or one partition of it."""
+
+    key: dg.AssetKey
+    partition: str | None = None
+
+    def __str__(self) -> str:
+        return named(self.key) + ("" if self.partition is None else f" (partition {quote(self.partition)})")
+
+    def materialization(self, context: Context) -> dg.EventLogRecord | None:
+        """The latest one."""
+        partitions = None if self.partition is None else [self.partition]
+        wanted = dg.AssetRecordsFilter(self.key, asset_partitions=partitions)
+        return next(iter(context.instance.fetch_materializations(wanted, limit=1).records), None)
+
+
+class Loader:
+    """Reads a part through its IO manager, or through the user's function, whose parameters say what it needs."""
+
+    def __init__(self, function: Callable[..., Any] | None = None) -> None:
+        if function is not None and not callable(function):
+            raise LeakageInputError(f"`load` must be a function that returns a table, not {quote(function)}.")
+        self._function = function or (lambda stored: stored)
+        self.resource_keys = internals.resource_parameters(self._function)
+        self._parameters = [
+            parameter
+            for parameter in signature(self._function).parameters.values()
+            if parameter.name in (*_OFFERED, *self.resource_keys)
+            or (parameter.default is Parameter.empty and parameter.kind < Parameter.VAR_POSITIONAL)
+        ]
+        if len(unknown := [p.name for p in self._parameters if p.name not in (*_OFFERED, *self.resource_keys)]) > 1:
+            raise LeakageInputError(
+                f"Cannot fill the parameters {listing(unknown)} of `load`. It may take {listing(_OFFERED)}, "
+                "resources annotated as in an asset, and one more for the value that the asset returned."
+            )
+
+    def __call__(self, context: Context, part: Part, label: object = None) -> Any:
+        offered = dict(zip(_OFFERED, (context, part.key, part.partition, label), strict=True))
+        offered |= {key: getattr(context.resources, key) for key in self.resource_keys}
+        stored = [_stored(context, part) for p in self._parameters if p.name not in offered]
+        call = signature(self._function).bind_partial()
+        call.arguments.update({p.name: offered[p.name] if p.name in offered else stored[0] for p in self._parameters})
+        call.apply_defaults()
+        return self._function(*call.args, **call.kwargs)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The parts of one audit by split label, or under None if one part holds every split.
+
+    `partition` names the data set among others of the same assets.
+    """
+
+    context: Context
+    parts: Mapping[Any, Part]
+    partition: str | None
+    loader: Loader
+
+    @property
+    def name(self) -> str:
+        """The same from run to run."""
+        assets = ", ".join(sorted({part.key.to_user_string() for part in self.parts.values()}))
+        return assets if self.partition is None else f"{assets} [{self.partition}]"
+
+    def load(self) -> Any:
+        """What `audit` takes: a table, or a mapping from split label to table."""
+        tables = {label: self._read(part, label, self.loader) for label, part in self.parts.items()}
+        return tables.get(None, tables)
+
+    def load_asset(self, key: dg.AssetKey) -> Any:
+        """The stored value of another asset that the step depends on, such as a fitted model."""
+        partitioned = internals.whole_graph(self.context).get(key).is_partitioned
+        return self._read(Part(key, self.context.partition_key if partitioned else None), None, Loader())
+
+    def _read(self, part: Part, label: object, loader: Loader) -> Any:
+        materializable = internals.whole_graph(self.context).get(part.key).is_materializable
+        unbuilt = materializable and part.materialization(self.context) is None
+        never = NeverMaterialized(f"{part} was never materialized. Materialize it, and the checks run again.")
+        try:
+            # The data may be there all the same, written under another Dagster instance.
+            value = loader(self.context, part, label)
+            # A database answers for a missing partition with no rows.
+            if unbuilt and label is not None and not open_table(value, Policy()).rows:
+                raise never
+        except Exception as error:
+            if unbuilt:
+                raise never from None
+            self.context.log.exception(f"Cannot load {part}.")
+            raise LeakageInputError(
+                f"Cannot load {part}: {quote(type(error).__name__)}, {quote(error)}. The step's log has the traceback. "
+                "If no IO manager stores the asset, pass `load=`."
+            ) from error
+        if value is None:
+            raise LeakageInputError(f"{part} holds nothing. Return the table, or pass `load=` to read it.")
+        return value
+
+
+def datasets_of_run(context: Context, splits: SplitAssets, loader: Loader) -> list[Dataset]:
+    """One data set, or one for each partition that the run covers."""
+    key = splits.assets[0].key
+    partitions: Any = internals.whole_graph(context).get(key).partitions_def
+    groups: dict[str | None, dict[Any, Part]] = {}
+    if splits.split_partitions is True:
+        labels = partitions.get_partition_keys(dynamic_partitions_store=context.instance)
+        groups[None] = {label: Part(key, label) for label in labels}
+    elif dimension := splits.split_partitions:
+        along = partitions.get_partitions_def_for_dimension(dimension)
+        labels = along.get_partition_keys(dynamic_partitions_store=context.instance)
+        for partition in context.partition_keys:
+            place = partitions.get_partition_key_from_str(partition).keys_by_dimension
+            rest = "|".join(value for name, value in place.items() if name != dimension)
+            groups[rest] = {label: Part(key, dg.MultiPartitionKey({**place, dimension: label})) for label in labels}
+    else:
+        for each in context.partition_keys if partitions else [None]:
+            groups[each] = {label: Part(asset.key, each) for label, asset in splits.by_label.items()}
+    return [Dataset(context, parts, partition, loader) for partition, parts in groups.items()]
+
+
+def _stored(context: Context, part: Part) -> Any:
+    return internals.load_stored(context, part.key, part.partition)

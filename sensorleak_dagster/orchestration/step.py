@@ -1,0 +1,190 @@
+"""One step that examines the splits and files a result wherever Dagster will look for it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import dagster as dg
+
+from sensorleak_dagster.auditing import CRASHES
+from sensorleak_dagster.checks.base import Check
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.orchestration import internals, wiring
+from sensorleak_dagster.orchestration.assets import Asset, SplitAssets
+from sensorleak_dagster.orchestration.internals import Context
+from sensorleak_dagster.orchestration.loading import Dataset, Loader, NeverMaterialized, Part, datasets_of_run
+from sensorleak_dagster.orchestration.results import check_result
+from sensorleak_dagster.policy import Policy, Severity
+from sensorleak_dagster.verdict import unchecked
+
+# Takes a data set and the names of the selected checks, and gives a result for each, with its `check_name`.
+Examine = Callable[[Dataset, Sequence[str]], Iterable[dg.AssetCheckResult]]
+# The metadata entry that tells which results are copies of one finding.
+AUDITED = "audited"
+_MOST_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A check as it is known before any data is. `worst` is the severity that a failure can reach."""
+
+    name: str
+    description: str
+    worst: Severity
+
+    @classmethod
+    def of(cls, check: Check, policy: Policy) -> Self:
+        return cls(check.name, f"Checks that {check.claim}.", check.severity(policy))
+
+    def severity(self, _: object) -> Severity:
+        return self.worst
+
+
+def build_check_step(
+    name: str,
+    splits: SplitAssets,
+    checks: Sequence[Declared],
+    examine: Examine,
+    *,
+    blocking: bool = True,
+    load: Callable[..., Any] | None = None,
+    on: Asset | None = None,
+) -> list[dg.AssetChecksDefinition]:
+    """Put `checks` on every split, or on the asset `on` alone. If `examine` raises, the rest are unchecked."""
+    targets, loader = [on] if on else splits.assets, Loader(load)
+    if not splits.assets[0].bare:
+        wiring.verify_partitions(splits, splits.assets[0].partitions_def)
+    if on and splits.partitions_def != on.partitions_def:
+        raise LeakageInputError("The data and the checked asset are not partitioned alike. Partition both, or neither.")
+    specs = [
+        dg.AssetCheckSpec(
+            check.name,
+            asset=target.key,
+            description=check.description,
+            blocking=blocking and check.worst == "error",
+            partitions_def=splits.partitions_def,
+            # Splits do not name each other here. So where one is made from another, Dagster can cut the step in two.
+            additional_deps=[asset.key for asset in splits.assets if on and asset.key != on.key],
+        )
+        for target in targets
+        for check in checks
+    ]
+
+    @dg.multi_asset_check(
+        name=f"{targets[0].key.to_python_identifier()}_{name}",
+        specs=specs,
+        can_subset=True,
+        required_resource_keys=loader.resource_keys,
+    )
+    def step(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
+        yield from _Run(context, specs, checks, examine).events(datasets_of_run(context, splits, loader))
+
+    def verify(graph: internals.Graph) -> None:
+        wiring.verify_assets(graph, splits, [on] if on else [])
+        if not on and any(spec.blocking for spec in specs):
+            wiring.verify_blocking(graph, splits)
+
+    internals.verify_on_load(step, verify)
+    if len(targets) > 1 and any(target.optional for target in targets):
+        # An output that is left out skips every step that waits for it.
+        return [internals.only_checks_of(step, target.key) for target in targets]
+    return [step]
+
+
+class _Run:
+    """One execution of the step."""
+
+    def __init__(
+        self, context: Context, specs: Sequence[dg.AssetCheckSpec], checks: Sequence[Declared], examine: Examine
+    ) -> None:
+        self.context, self.examine = context, examine
+        self.graph = internals.run_graph(context)
+        self.selected = context.selected_asset_check_keys
+        self.checks = {check.name: check for check in checks if any(key.name == check.name for key in self.selected)}
+        self.specs = [spec for spec in specs if spec.name in self.checks]
+
+    def events(self, datasets: Sequence[Dataset]) -> Iterator[Any]:
+        for dataset in datasets:
+            coming = [part for part in dataset.parts.values() if self._is_still_to_come(part)]
+            if not coming:
+                yield from self._filed(dataset, *self._steady_results(dataset))
+            elif not all(self._is_checked_in_run(part.key, name) for part in coming for name in self.checks):
+                reason = f"{coming[0]} is built later in this run. Select its checks too."
+                yield from self._filed(dataset, self._unexamined(self.checks, LeakageInputError(reason)), {})
+            else:
+                self.context.log.info(f"The audit follows once {coming[0]} is built.")
+        for spec in self.specs:
+            if spec.key in self.selected:
+                yield dg.Output(None, spec.get_python_identifier())
+
+    def _is_checked_in_run(self, key: dg.AssetKey, name: str) -> bool:
+        return dg.AssetCheckKey(key, name) in self.graph.asset_check_keys
+
+    def _was_built_in_run(self, part: Part) -> bool:
+        latest = part.materialization(self.context)
+        return latest is not None and latest.run_id == self.context.run.run_id
+
+    def _is_still_to_come(self, part: Part) -> bool:
+        if part.key not in self.graph.materializable_asset_keys:
+            return False
+        whole = internals.whole_graph(self.context)
+        awaited = {key.asset_key for key in self.selected}
+        awaited |= {dep.asset_key for spec in self.specs for dep in spec.additional_deps}
+        return not (
+            any(part.key in wiring.upstream_steps(whole, key) for key in awaited) or self._was_built_in_run(part)
+        )
+
+    def _versions(self, dataset: Dataset) -> dict[Part, dg.EventLogRecord | None]:
+        return {part: part.materialization(self.context) for part in dataset.parts.values()}
+
+    def _steady_results(self, dataset: Dataset) -> tuple[list[dg.AssetCheckResult], dict[Part, Any]]:
+        """Results that hold for the latest data. A backfill builds the sides in runs that overlap in time."""
+        for _ in range(_MOST_ATTEMPTS):
+            versions = self._versions(dataset)
+            results = self._results(dataset)
+            if self._versions(dataset) == versions:
+                return results, versions
+        reason = "Other runs kept rebuilding the data during the audit. Run the checks once those have ended."
+        return self._unexamined(self.checks, LeakageInputError(reason)), versions
+
+    def _results(self, dataset: Dataset) -> list[dg.AssetCheckResult]:
+        results: dict[str | None, dg.AssetCheckResult] = {}
+        failure: BaseException = RuntimeError("the check gave no result")
+        try:
+            for result in self.examine(dataset, list(self.checks)):
+                results[result.check_name] = result
+        except LeakageInputError as error:
+            failure = error
+        except CRASHES as error:
+            self.context.log.exception("The audit crashed.")
+            failure = error
+        return [*results.values(), *self._unexamined([name for name in self.checks if name not in results], failure)]
+
+    def _unexamined(self, names: Iterable[str], error: BaseException) -> list[dg.AssetCheckResult]:
+        findings = [unchecked(self.checks[name], Policy(), error) for name in names]  # type: ignore[arg-type]
+        if isinstance(error, NeverMaterialized):
+            findings = [replace(finding, severity="warn", remedy="Materialize every split.") for finding in findings]
+        return [check_result(finding) for finding in findings]
+
+    def _filed(
+        self, dataset: Dataset, results: Sequence[dg.AssetCheckResult], versions: dict[Part, Any]
+    ) -> Iterator[dg.AssetCheckEvaluation]:
+        """Each result on every split, selected or not, lest an old green mark stay on the one that was not rebuilt."""
+        by_name = {
+            result.check_name: result.with_metadata({**result.metadata, AUDITED: dataset.name}) for result in results
+        }
+        for spec in self.specs:
+            partitions = [part.partition if spec.partitions_def else None for part in dataset.parts.values()]
+            for part in (Part(spec.asset_key, partition) for partition in dict.fromkeys(partitions)):
+                if not self._has_own_step(spec, part):
+                    examined = versions[part] if part in versions else part.materialization(self.context)
+                    yield internals.evaluation(by_name[spec.name], spec, part.partition, examined)
+
+    def _has_own_step(self, spec: dg.AssetCheckSpec, part: Part) -> bool:
+        siblings = internals.whole_graph(self.context).get(part.key).assets_def.keys
+        return (
+            spec.key not in self.selected
+            and self._is_checked_in_run(part.key, spec.name)
+            and any(key.asset_key in siblings for key in self.selected)
+            and self._was_built_in_run(part)
+        )

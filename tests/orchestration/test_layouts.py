@@ -1,0 +1,120 @@
+"""Every way to keep splits in unpartitioned assets."""
+
+import dagster as dg
+import pytest
+
+from sensorleak_dagster import LeakageInputError
+from tests.orchestration.support import consumer, entity_checks, labelled, readings, source
+
+BOTH_CLEAN = {"train": "clean", "test": "clean"}
+BOTH_LEAK = {"train": "leak", "test": "leak"}
+
+
+@pytest.mark.parametrize("io_manager", [dg.FilesystemIOManager(), dg.InMemoryIOManager()], ids=["pickle", "memory"])
+@pytest.mark.parametrize(("held_out", "status"), [("cd", "clean"), ("bc", "leak")])
+def test_a_split_column_blocks_the_model_only_on_a_leak(location, io_manager, held_out, status):
+    windows = dg.asset(name="windows")(lambda: labelled("ab", held_out))
+    location.define([windows, consumer(windows)], entity_checks(windows), io_manager=io_manager)
+    run = location.run()
+    assert run.statuses == {"windows": status}
+    assert ("model" in run.built) == run.success == (status == "clean")
+
+
+@pytest.mark.parametrize("rebuilt", ["train", "validation", "test"])
+def test_rebuilding_any_one_split_audits_again_and_blocks_its_consumer(location, rebuilt):
+    sensors = {"train": "ab", "validation": "cd", "test": "ef"}
+    splits = {name: source(name, sensors) for name in sensors}
+    location.define([*splits.values(), consumer(rebuilt)], entity_checks(splits))
+    first = location.run()
+    assert first.statuses == dict.fromkeys(sensors, "clean")
+    assert len(first.steps) == len(first.built) + 1
+
+    sensors[rebuilt] += "ae"
+    assert location.run(f"{rebuilt} model").built == {rebuilt}
+    assert [location.latest(name).passed for name in sensors] == [False] * 3
+
+
+def test_a_side_that_was_never_materialized_warns_and_stops_nothing(location):
+    sensors = {"train": "ab", "test": "cd"}
+    splits = {name: source(name, sensors) for name in sensors}
+    location.define(splits.values(), entity_checks(splits))
+    run = location.run("train")
+    assert run.success
+    for result in run.results:
+        assert (result.passed, result.severity) == (False, dg.AssetCheckSeverity.WARN)
+        assert "`test` was never materialized" in result.description
+    assert location.run("test").statuses == BOTH_CLEAN
+
+
+def splitter(sensors, optional=False):
+    @dg.multi_asset(outs={name: dg.AssetOut(is_required=not optional) for name in sensors})
+    def split():
+        yield from (dg.Output(readings(ids), name) for name, ids in sensors.items())
+
+    return split
+
+
+@pytest.mark.parametrize(
+    "name_splits",
+    [
+        lambda split: split,
+        lambda split: {"train": split, "test": split},
+        lambda split: {spec.key.path[0]: spec for spec in split.specs},
+        lambda split: {"train": "train", "test": dg.AssetKey("test")},
+    ],
+    ids=["whole", "by label", "specs", "keys"],
+)
+def test_one_multi_asset(location, name_splits):
+    split = splitter({"train": "ab", "test": "bc"})
+    location.define([split, consumer("train")], entity_checks(name_splits(split)))
+    run = location.run()
+    assert (run.statuses, run.built) == (BOTH_LEAK, {"train", "test"})
+
+
+@pytest.mark.parametrize(("emitted", "left_out"), [("train", "test"), ("test", "train")])
+def test_an_optional_output_that_is_left_out_does_not_skip_the_audit(location, emitted, left_out):
+    sensors = {emitted: "ab", left_out: "cd"}
+    split = splitter(sensors, optional=True)
+    location.define([split, consumer(emitted)], entity_checks(split))
+    assert location.run().statuses == BOTH_CLEAN
+
+    sensors[emitted] += sensors.pop(left_out)
+    run = location.run()
+    assert (run.statuses, run.built) == (BOTH_LEAK, {emitted})
+
+
+def derived_splits(sensors, first, second, through_scaler):
+    scaler = consumer(first, name="scaler")
+    splits = {
+        first: source(first, sensors),
+        second: source(second, sensors, deps=[scaler if through_scaler else first]),
+    }
+    return splits, [*splits.values(), *[scaler] * through_scaler]
+
+
+@pytest.mark.parametrize("through_scaler", [False, True])
+@pytest.mark.parametrize(("first", "second"), [("train", "test"), ("test", "train")])
+def test_one_split_derived_from_the_other(location, first, second, through_scaler):
+    sensors = {"train": "ab", "test": "cd"}
+    splits, assets = derived_splits(sensors, first, second, through_scaler)
+    location.define([*assets, consumer("train", "test")], entity_checks(splits))
+    run = location.run()
+    assert run.statuses == BOTH_CLEAN
+    assert "model" in run.built
+
+    sensors[first] += sensors[second]
+    for selection in (f"{first} model", "*"):
+        run = location.run(selection)
+        assert run.statuses == BOTH_LEAK
+        assert "model" not in run.built
+
+    sensors[second] = "xy"
+    assert "model" in location.run().built, "the old leak must not stop the run that mends it"
+
+
+def test_a_consumer_that_would_not_wait_for_a_derived_split_is_refused(location):
+    splits, assets = derived_splits({"train": "ab", "test": "bc"}, "train", "test", through_scaler=True)
+    with pytest.raises(LeakageInputError, match=r"start `model` before the audit. Add `test` to the `deps`"):
+        location.define([*assets, consumer("train")], entity_checks(splits))
+    location.define([*assets, consumer("train")], entity_checks(splits, blocking=False))
+    assert location.run().statuses == BOTH_LEAK
