@@ -104,9 +104,9 @@ class LeakageExpectation(BatchExpectation):
     @classmethod
     @renderer(renderer_type=LegacyDiagnosticRendererType.UNEXPECTED_STATEMENT)
     def _diagnostic_unexpected_statement_renderer(cls, result: ExpectationValidationResult, **_: Any) -> list[Any]:  # type: ignore[override]
-        if "details" not in result.result:
+        if "evidence_columns" not in result.result:
             return super()._diagnostic_unexpected_statement_renderer(result=result)
-        return data_docs.report_blocks(result.result["details"])
+        return data_docs.report_blocks(result.result["details"], result.result["evidence_columns"])
 
 
 class CheckExpectation(LeakageExpectation):
@@ -134,8 +134,15 @@ def _evidence_rows(result_format: dict[str, Any]) -> int:
 
 
 def _result(report: Report) -> dict[str, Any]:
+    result = {
+        "details": report.to_dict(),
+        # GX's stores sort every mapping by key.
+        "evidence_columns": {
+            finding.check: list(finding.evidence[0]) for finding in report.findings if finding.evidence
+        },
+    }
     if len(report.findings) > 1:
-        return {"observed_value": verdict_line(report.findings), "details": report.to_dict()}
+        return {"observed_value": verdict_line(report.findings), **result}
     (finding,) = report.findings
     rows, heldout = finding.affected_rows, finding.heldout_rows
     return {
@@ -143,5 +150,5 @@ def _result(report: Report) -> dict[str, Any]:
         "element_count": heldout,
         "unexpected_count": rows,
         "unexpected_percent": 100 * rows / heldout if heldout else None,
-        "details": report.to_dict(),
+        **result,
     }

@@ -16,14 +16,15 @@ _UNSHOWN_FIELDS = ("batch_id", "result_format", "catch_exceptions", "condition_p
 
 def expectation_blocks(claim: str, settings: Mapping[str, Any]) -> list[Any]:
     """The expectation as a sentence, followed by the fields that were set."""
-    parts = [(f"Expect that {claim}.", False)]
-    for name, value in sorted(settings.items()):
-        if name not in _UNSHOWN_FIELDS and value != []:
-            parts += [(" ", False), (f"{name}={json.dumps(value, ensure_ascii=False, default=str)}", True)]
-    return [_text(parts, "span")]
+    shown = ", ".join(
+        f"{name}={json.dumps(value, ensure_ascii=False, default=str)}"
+        for name, value in sorted(settings.items())
+        if name not in _UNSHOWN_FIELDS and value != []
+    )
+    return [_text([(f"Expect that {claim}.", False)], "strong"), _text([(shown, False)], "div", "small", "text-muted")]
 
 
-def report_blocks(report: Mapping[str, Any]) -> list[Any]:
+def report_blocks(report: Mapping[str, Any], evidence_columns: Mapping[str, Sequence[str]]) -> list[Any]:
     """Each finding's sentence, remedy and evidence, from `Report.to_dict()`."""
     findings = worst_first([Finding(**finding) for finding in report["findings"]])
     blocks: list[Any] = []
@@ -35,7 +36,7 @@ def report_blocks(report: Mapping[str, Any]) -> list[Any]:
         blocks.append(_paragraph(title + finding.summary, *[] if finding.passed else ["text-danger"]))
         if not finding.passed:
             blocks.append(_paragraph(f"Remedy: {finding.remedy}"))
-            blocks += [_table(finding.evidence)] if finding.evidence else []
+            blocks += [_table(finding.evidence, evidence_columns[finding.check])] if finding.evidence else []
     closing = [*report["notes"], *([not_run_line(report["not_run"])] if report["not_run"] else [])]
     return blocks + [_paragraph(line, "text-muted") for line in closing]
 
@@ -44,13 +45,13 @@ def _paragraph(sentence: str, *classes: str) -> RenderedStringTemplateContent:
     return _text(sentence_parts(sentence), "p", "mt-2", "mb-0", *classes)
 
 
-def _table(rows: Sequence[Mapping[str, Cell]]) -> RenderedTableContent:
+def _table(rows: Sequence[Mapping[str, Cell]], columns: Sequence[str]) -> RenderedTableContent:
     def cell(value: Cell) -> RenderedStringTemplateContent:
-        return _text([("null" if value is None else str(value), False)], "span")
+        return _text([("null" if value is None else str(value), False)], "span", "px-1")
 
     return RenderedTableContent(
-        header_row=[cell(name) for name in rows[0]],
-        table=[[cell(value) for value in row.values()] for row in rows],
+        header_row=[cell(name) for name in columns],
+        table=[[cell(row[name]) for name in columns] for row in rows],
         styling={"body": {"classes": ["table-bordered", "table-sm", "mt-3"]}},
     )
 
