@@ -27,7 +27,7 @@ def source(name, sensors, **options):
 
 
 def consumer(*deps, name="model", **options):
-    return dg.asset(name=name, deps=deps, **options)(lambda: 1)
+    return dg.asset(name=name, deps=deps, **options)(lambda: dg.MaterializeResult())
 
 
 class Run:
@@ -72,3 +72,8 @@ class Location:
         """What the UI shows for the check."""
         key = dg.AssetCheckKey(dg.AssetKey(asset), check)
         return self.instance.get_latest_asset_check_evaluation_record(key).evaluation
+
+    def passed_by_partition(self, asset):
+        """What Dagster has on record for each partition."""
+        records = self.instance.event_log_storage.get_asset_check_partition_info([dg.AssetCheckKey(dg.AssetKey(asset), CHECK)])
+        return {record.partition_key: record.latest_execution_status.value == "SUCCEEDED" for record in records}
