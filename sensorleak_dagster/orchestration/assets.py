@@ -21,18 +21,21 @@ def named(key: dg.AssetKey) -> str:
 
 @dataclass(frozen=True)
 class Asset:
-    """`optional` if a run may leave it out. `bare` if only its key was given, which may then be mistyped."""
+    """`optional` if a run may leave it out. `bare` if only its key was given, perhaps mistyped, at `line` of a file."""
 
     key: dg.AssetKey
     partitions_def: "dg.PartitionsDefinition[str] | None" = None
     optional: bool = False
     bare: bool = False
+    line: str = ""
 
     @classmethod
-    def of(cls, given: AssetLike, label: object = None) -> Self:
-        """`label` picks among the assets of a `multi_asset`."""
+    def of(cls, given: "AssetLike | Self", label: object = None) -> Self:
+        """`label`, a name or a key, picks among the assets of a `multi_asset`."""
+        if isinstance(given, cls):
+            return given
         if isinstance(given, dg.AssetsDefinition):
-            key = _pick(given, label)
+            key = label if isinstance(label, dg.AssetKey) else _pick(given, label)
             return cls(key, given.get_asset_spec(key).partitions_def, is_optional(given, key))
         if isinstance(given, dg.AssetSpec | dg.SourceAsset):
             return cls(given.key, given.partitions_def, getattr(given, "skippable", False))

@@ -129,3 +129,25 @@ def resource_parameters(function: Callable[..., Any]) -> set[str]:
     except dg.DagsterInvalidDefinitionError:
         # Libraries annotate with names that exist only for type checkers. Such a function takes no resource.
         return set()
+
+
+def assets_beside(context: dg.ComponentLoadContext, kind: type) -> dict[dg.AssetKey, Any]:
+    """The assets of all components but those of `kind`, by key. The public calls need a component's path."""
+
+    def definitions(declared: Any) -> Iterator[dg.Definitions]:
+        if not any(issubclass(each.component_type, kind) for each in declared.iterate_all_component_decls()):
+            yield context.build_defs(declared.loc)
+        else:
+            for child in declared.iterate_child_component_decls():
+                yield from definitions(child)
+
+    assets = [asset for found in definitions(context.component_tree.find_root_decl()) for asset in found.assets or ()]
+    return {key: asset for asset in assets for key in getattr(asset, "keys", None) or [getattr(asset, "key", None)]}
+
+
+def line_of(context: dg.ResolutionContext, *path: str) -> str:
+    """Such as "defs.yaml:4: ", to start a message with. Dagster shows lines only in the errors that it words."""
+    if context.source_position_tree is None:
+        return ""
+    position, _ = context.source_position_tree.lookup_closest_and_path([*context.path, *path], trace=None)
+    return f"{position}: "

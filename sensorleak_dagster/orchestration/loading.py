@@ -89,6 +89,8 @@ class Dataset:
 
     def load(self) -> Any:
         """What `audit` takes: a table, or a mapping from split label to table."""
+        if None not in self.parts and len(self.parts) < 2:
+            raise NeverMaterialized("The partition of one side does not exist yet, so it was never materialized.")
         tables = {label: self._read(part, label, self.loader) for label, part in self.parts.items()}
         return tables.get(None, tables)
 

@@ -11,8 +11,8 @@ from sensorleak_dagster.finding import Cell, Finding
 from sensorleak_dagster.render.markdown import markdown
 
 logger = logging.getLogger("sensorleak_dagster")
-# The metadata entry from which an alert rebuilds the finding.
-FINDING = "finding"
+# The metadata entries from which an alert is made.
+FINDING, AUDITED = "finding", "audited"
 _LARGEST_EXACT_IN_A_BROWSER = 2**53
 
 

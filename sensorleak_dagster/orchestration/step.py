@@ -10,17 +10,15 @@ from sensorleak_dagster.auditing import CRASHES
 from sensorleak_dagster.checks.base import Check
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.orchestration import internals, wiring
-from sensorleak_dagster.orchestration.assets import Asset, SplitAssets
+from sensorleak_dagster.orchestration.assets import Asset, SplitAssets, named
 from sensorleak_dagster.orchestration.internals import Context
 from sensorleak_dagster.orchestration.loading import Dataset, Loader, NeverMaterialized, Part, datasets_of_run
-from sensorleak_dagster.orchestration.results import check_result
+from sensorleak_dagster.orchestration.results import AUDITED, check_result
 from sensorleak_dagster.policy import Policy, Severity
 from sensorleak_dagster.verdict import unchecked
 
 # Takes a data set and the names of the selected checks, and gives a result for each, with its `check_name`.
 Examine = Callable[[Dataset, Sequence[str]], Iterable[dg.AssetCheckResult]]
-# The metadata entry that tells which results are copies of one finding.
-AUDITED = "audited"
 _MOST_ATTEMPTS = 3
 
 
@@ -105,17 +103,28 @@ class _Run:
 
     def events(self, datasets: Sequence[Dataset]) -> Iterator[Any]:
         for dataset in datasets:
-            coming = [part for part in dataset.parts.values() if self._is_still_to_come(part)]
+            coming = [part.key for part in dataset.parts.values() if self._is_still_to_come(part)]
             if not coming:
                 yield from self._filed(dataset, *self._steady_results(dataset))
-            elif not all(self._is_checked_in_run(part.key, name) for part in coming for name in self.checks):
-                reason = f"{coming[0]} is built later in this run. Select its checks too."
-                yield from self._filed(dataset, self._unexamined(self.checks, LeakageInputError(reason)), {})
-            else:
-                self.context.log.info(f"The audit follows once {coming[0]} is built.")
+                continue
+            try:
+                self._leave_audit_to(coming, dataset)
+            except LeakageInputError as error:
+                yield from self._filed(dataset, self._unexamined(self.checks, error), {})
         for spec in self.specs:
             if spec.key in self.selected:
                 yield dg.Output(None, spec.get_python_identifier())
+
+    def _leave_audit_to(self, coming: Sequence[dg.AssetKey], dataset: Dataset) -> None:
+        """Where Dagster has cut the step in two, the half after the last split audits, provided that is safe."""
+        consumers = self.graph.materializable_asset_keys - {part.key for part in dataset.parts.values()}
+        guarded = {spec.asset_key for spec in self.specs if spec.blocking and spec.key in self.selected}
+        for last in coming:
+            if not all(self._is_checked_in_run(last, name) for name in self.checks):
+                raise LeakageInputError(f"{named(last)} is built later in this run. Select its checks too.")
+            for first in guarded:
+                wiring.verify_waiting(internals.whole_graph(self.context), first, last, consumers)
+        self.context.log.info(f"The audit follows once {named(coming[-1])} is built.")
 
     def _is_checked_in_run(self, key: dg.AssetKey, name: str) -> bool:
         return dg.AssetCheckKey(key, name) in self.graph.asset_check_keys
@@ -174,7 +183,7 @@ class _Run:
             result.check_name: result.with_metadata({**result.metadata, AUDITED: dataset.name}) for result in results
         }
         for spec in self.specs:
-            partitions = [part.partition if spec.partitions_def else None for part in dataset.parts.values()]
+            partitions = [part.partition for part in dataset.parts.values()] if spec.partitions_def else [None]
             for part in (Part(spec.asset_key, partition) for partition in dict.fromkeys(partitions)):
                 if not self._has_own_step(spec, part):
                     examined = versions[part] if part in versions else part.materialization(self.context)

@@ -1,6 +1,6 @@
 """Refusing, when the definitions load, the set-ups in which Dagster would let a leak through."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import dagster as dg
 
@@ -20,7 +20,7 @@ def verify_assets(graph: Graph, splits: SplitAssets, others: Sequence[Asset]) ->
         elif asset.bare:
             known = sorted(key.to_user_string() for key in graph.get_all_asset_keys() if is_defined(graph, key))
             raise LeakageInputError(
-                f"No asset has the key {named(asset.key)}, so its checks would never run. "
+                f"{asset.line}No asset has the key {named(asset.key)}, so its checks would never run. "
                 f"{suggest(asset.key.to_user_string(), known)} For an external asset, pass its `AssetSpec`."
             )
     first = splits.assets[0]
@@ -60,20 +60,23 @@ def verify_blocking(graph: Graph, splits: SplitAssets) -> None:
                 )
             if not any(each.optional for each in splits.assets):
                 raise _needs_definition(asset, "that it is an optional output")
-        for derived in (descendants(graph, asset.key) & keys) - node.assets_def.keys:
-            # The audit needs `derived`, so only what waits for that can wait for the audit.
-            waiting = descendants(graph, derived) | {derived} | upstream_steps(graph, derived)
-            if early := sorted(
-                key.to_user_string() for key in node.child_keys - waiting - keys if graph.get(key).is_materializable
-            ):
-                raise LeakageInputError(
-                    f"{named(derived)} is made from {named(asset.key)}, so Dagster would start {listing(early)} before "
-                    f"the audit. Add {named(derived)} to the `deps` of each, or pass `blocking=False`."
-                )
+        for derived in (_descendants(graph, asset.key) & keys) - node.assets_def.keys:
+            verify_waiting(graph, asset.key, derived, graph.materializable_asset_keys - keys)
 
 
-def descendants(graph: Graph, key: dg.AssetKey) -> set[dg.AssetKey]:
-    return set(dg.AssetSelection.assets(key).downstream(include_self=False).resolve(graph))
+def verify_waiting(graph: Graph, first: dg.AssetKey, last: dg.AssetKey, consumers: Set[dg.AssetKey]) -> None:
+    """The audit comes after `last`, so it can hold back a consumer of `first` only if that waits for `last` too."""
+    early = (graph.get(first).child_keys & consumers) - _descendants(graph, last) - upstream_steps(graph, last)
+    if early:
+        raise LeakageInputError(
+            f"{named(last)} is built after {named(first)}, so Dagster would start "
+            f"{listing(sorted(key.to_user_string() for key in early))} before the audit. "
+            f"Add {named(last)} to the `deps` of each, or pass `blocking=False`."
+        )
+
+
+def _descendants(graph: Graph, key: dg.AssetKey) -> Set[dg.AssetKey]:
+    return dg.AssetSelection.assets(key).downstream(include_self=False).resolve(graph)
 
 
 def upstream_steps(graph: Graph, key: dg.AssetKey) -> set[dg.AssetKey]:
@@ -89,4 +92,6 @@ def _are_split_labels(partitions: object) -> bool:
 
 
 def _needs_definition(asset: Asset, what: str) -> LeakageInputError:
-    return LeakageInputError(f"What was given for {named(asset.key)} does not tell {what}. Pass the asset itself.")
+    return LeakageInputError(
+        f"{asset.line}What was given for {named(asset.key)} does not tell {what}. Pass the asset itself."
+    )

@@ -1,0 +1,121 @@
+"""`build_leakage_checks` in a defs.yaml."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from pkgutil import resolve_name
+from typing import Annotated, Any, Self
+
+import dagster as dg
+from pydantic import BaseModel, PrivateAttr, WithJsonSchema
+
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.orchestration import internals
+from sensorleak_dagster.orchestration.assets import Asset
+from sensorleak_dagster.orchestration.leakage_checks import build_leakage_checks
+from sensorleak_dagster.policy import Policy
+
+# Editors and `dg check yaml` learn the fields' names. `Policy` itself judges their values.
+_POLICY_SCHEMA = {"type": "object", "properties": {f.name: {} for f in fields(Policy)}, "additionalProperties": False}
+
+
+def _policy(context: dg.ResolutionContext, given: dict[str, Any]) -> Policy:
+    with _naming_the_line(context, given):
+        return Policy(**context.resolve_value(given))
+
+
+def _imported(_: dg.ResolutionContext, name: str | None) -> Any:
+    return name and resolve_name(name)
+
+
+def _field(description: str) -> dg.Resolver:
+    return dg.Resolver.default(description=description)
+
+
+def _python_object(description: str, **options: Any) -> dg.Resolver:
+    description += " As `package.module:name`."
+    return dg.Resolver(_imported, model_field_type=str | None, description=description, **options)
+
+
+class _Scaffolder(dg.Scaffolder[Any]):
+    def scaffold(self, request: dg.ScaffoldRequest[Any]) -> None:
+        policy = {"time": "timestamp", "entity": "sensor_id", "generalize_to": ["future", "new_entities"]}
+        dg.scaffold_component(request, {"splits": {"train": "train", "test": "test"}, "policy": policy})
+
+
+@dg.scaffold_with(_Scaffolder)
+class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
+    """Audits a train/test split for leakage whenever any part of it is materialized."""
+
+    splits: Annotated[
+        str | dict[str, str], _field("The key of an asset with a split column, or a mapping from split label to key.")
+    ]
+    policy: Annotated[
+        Any,
+        dg.Resolver(
+            _policy,
+            model_field_type=Annotated[dict[str, Any], WithJsonSchema(_POLICY_SCHEMA)],
+            description="The roles of the columns, and what the model must generalize to.",
+        ),
+    ]
+    checks: Annotated[list[str] | None, _field("The checks to run. By default, all that the policy allows.")] = None
+    blocking: Annotated[bool, _field("Whether an error stops the assets downstream.")] = True
+    split_partitions: Annotated[
+        bool | str | None, _field("True, or the name of a dimension, where the partitions are the splits.")
+    ] = None
+    # `Component.load` is Dagster's.
+    loader: Annotated[
+        Any,
+        _python_object("A function that reads the table.", model_field_name="load"),
+    ] = None
+    model: Annotated[Any, _python_object("The estimator for the checks that fit one.")] = None
+
+    _source: dg.ResolutionContext = PrivateAttr(default_factory=dg.ResolutionContext.default)
+
+    @classmethod
+    def resolve_from_model(cls, context: dg.ResolutionContext, model: BaseModel) -> Self:
+        component: Self = super().resolve_from_model(context, model)
+        component._source = context
+        return component
+
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        defined = internals.assets_beside(context, LeakageChecksComponent)
+
+        def asset(name: str, *path: str) -> Asset:
+            # A key that this folder lacks may be defined elsewhere. That is verified once all definitions are known.
+            given = Asset.of(name)
+            found = Asset.of(defined[given.key], given.key) if given.key in defined else given
+            return replace(found, line=internals.line_of(self._source, *path))
+
+        splits: Any = (
+            asset(self.splits, "splits")
+            if isinstance(self.splits, str)
+            else {label: asset(name, "splits", label) for label, name in self.splits.items()}
+        )
+        with _naming_the_line(self._source, self.__dict__):
+            checks = build_leakage_checks(
+                splits,
+                self.policy if isinstance(self.policy, Policy) else Policy(**self.policy),
+                checks=self.checks,
+                blocking=self.blocking,
+                split_partitions=self.split_partitions,
+                load=self.loader,
+                model=self.model,
+            )
+        return dg.Definitions(asset_checks=checks)
+
+
+@contextmanager
+def _naming_the_line(context: dg.ResolutionContext, given: dict[str, Any]) -> Iterator[None]:
+    """Start an error with the line of the first field that it quotes, by name or by value."""
+    try:
+        yield
+    except LeakageInputError as error:
+        quoted = re.findall(r"`([\w/-]+)", str(error))
+        blamed = [name for word in quoted for name, value in given.items() if word == name or _holds(value, word)]
+        raise LeakageInputError(f"{internals.line_of(context, *blamed[:1])}{error}") from None
+
+
+def _holds(value: object, word: str) -> bool:
+    return word in value if isinstance(value, list | dict) else word == value

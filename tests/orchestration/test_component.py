@@ -1,0 +1,128 @@
+import json
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+from textwrap import dedent, indent
+from uuid import uuid4
+
+import dagster as dg
+import pytest
+
+from tests.orchestration.support import Run
+
+TYPE = "sensorleak_dagster.LeakageChecksComponent"
+ASSETS = """
+import dagster as dg
+from tests.orchestration.support import labelled, readings
+
+train = dg.asset(name="train", key_prefix="data")(lambda: readings("ab"))
+test = dg.asset(name="test", key_prefix="data")(lambda: readings("bc"))
+model = dg.asset(name="model", deps=[train])(lambda: 1)
+windows = dg.asset(name="windows", partitions_def=dg.StaticPartitionsDefinition(["north"]))(lambda: None)
+
+def read(partition_key):
+    return labelled("ab", "bc")
+"""
+
+
+class Project:
+    def __init__(self, root):
+        self.root, self.name = root, f"project_{uuid4().hex}"
+        self.defs = root / self.name / "defs"
+        self.defs.mkdir(parents=True)
+        for folder in (self.defs, self.defs.parent):
+            (folder / "__init__.py").touch()
+        (self.defs / "assets.py").write_text(ASSETS)
+        (root / "pyproject.toml").write_text(
+            f'[tool.dg]\ndirectory_type = "project"\n[tool.dg.project]\nroot_module = "{self.name}"\n'
+        )
+
+    def load(self, attributes):
+        (self.defs / "leakage").mkdir()
+        (self.defs / "leakage" / "defs.yaml").write_text(f"type: {TYPE}\nattributes:{indent(dedent(attributes), '  ')}")
+        defs = dg.components.load_defs(import_module(f"{self.name}.defs"), self.root)
+        dg.Definitions.validate_loadable(defs)
+        return defs
+
+    def dg(self, *arguments):
+        command = [Path(sys.executable).with_name("dg"), *arguments]
+        done = subprocess.run(command, cwd=self.root, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{Path(__file__).parents[2]}")
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path))
+    monkeypatch.setenv("DAGSTER_DG_UPDATE_CHECK_ENABLED", "0")
+    (tmp_path / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")
+    return Project(tmp_path)
+
+
+def materialize(defs, selection, **options):
+    return Run(dg.materialize([*defs.assets, *defs.asset_checks], selection=selection, raise_on_error=False, **options))
+
+
+def test_yaml_blocks_the_model_on_a_leak(project, monkeypatch):
+    monkeypatch.setenv("ENTITY", "sensor")
+    defs = project.load("""
+        splits: {train: data/train, test: data/test}
+        policy: {entity: "{{ env.ENTITY }}", generalize_to: new_entities}
+        checks: [entity_overlap]
+    """)
+    run = materialize(defs, ["data/train", "data/test", "model"])
+    assert run.statuses == {"data/train": "leak", "data/test": "leak"}
+    assert "model" not in run.built
+
+
+def test_partitions_are_found_and_a_loader_is_imported(project):
+    defs = project.load(f"""
+        splits: windows
+        policy: {{entity: sensor, generalize_to: new_entities}}
+        checks: [entity_overlap]
+        blocking: false
+        load: {project.name}.defs.assets:read
+    """)
+    run = materialize(defs, ["windows"], partition_key="north")
+    assert (run.success, run.statuses) == (True, {("windows", "north"): "leak"})
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "line", "advice"),
+    [
+        ("data/test", "data/tset", 5, "Did you mean `data/test`"),
+        ("entity:", "entitty:", 8, "Did you mean `entity`"),
+        ("new_entities", "new_entity", 9, "Did you mean `new_entities`"),
+        ("entity_overlap", "entity_overlaps", 10, "Did you mean `entity_overlap`"),
+        ("blocking: true", "split_partitions: true", 11, "given twice"),
+        ("blocking: true", "load: nowhere:read", 11, "No module named 'nowhere'"),
+    ],
+)
+def test_errors_name_the_line(project, right, wrong, line, advice):
+    attributes = """
+        splits:
+          train: data/train
+          test: data/test
+        policy:
+          split: split
+          entity: sensor
+          generalize_to: new_entities
+        checks: [entity_overlap]
+        blocking: true
+    """
+    with pytest.raises(Exception, match=r"defs\.yaml|leakage") as raised:
+        project.load(attributes.replace(right, wrong))
+    message = f"{raised.value} {raised.value.__cause__}"
+    assert f"defs.yaml:{line}" in message
+    assert advice in message
+
+
+def test_dg_lists_scaffolds_and_checks_the_component(project):
+    listed = json.loads(project.dg("list", "components", "--json"))
+    assert "LeakageChecksComponent" in str(listed)
+    project.dg("scaffold", "defs", "LeakageChecksComponent", "leakage")
+    assert "generalize_to" in (project.defs / "leakage" / "defs.yaml").read_text()
+    project.dg("check", "yaml")
