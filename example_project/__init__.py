@@ -1,0 +1,1 @@
+"""Two small pipelines with leakage checks, to copy from."""

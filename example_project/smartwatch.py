@@ -1,0 +1,92 @@
+"""Recognizing shoulder exercises from a smartwatch: a leaky split beside an honest one.
+
+The recordings are those of Burns et al. (2018), which the seglearn package ships under the BSD licence.
+"""
+
+import dagster as dg
+import numpy as np
+import pandas as pd
+
+from sensorleak_dagster import Policy, build_leakage_checks, make_split
+
+SAMPLES_PER_SECOND, WINDOW, STRIDE = 50, 100, 50
+
+# The model is meant for people whom it has never seen.
+policy = Policy(
+    entity="subject",
+    stream="recording",
+    window_start="start_s",
+    window_end="end_s",
+    target="exercise",
+    generalize_to="new_entities",
+)
+
+
+@dg.asset(group_name="smartwatch")
+def windows() -> pd.DataFrame:
+    """Two-second windows that overlap by half, with four statistics of each channel."""
+    from seglearn.datasets import load_watch
+
+    watch, tables = load_watch(), []
+    for number, samples in enumerate(watch["X"]):
+        rolling = pd.DataFrame(samples, columns=watch["X_labels"]).rolling(WINDOW)
+        table = rolling.agg(["mean", "std", "min", "max"]).iloc[WINDOW - 1 :: STRIDE]
+        table.columns = table.columns.map("_".join)
+        tables.append(
+            table.assign(
+                subject=watch["subject"][number],
+                recording=number,
+                start_s=(table.index + 1 - WINDOW) / SAMPLES_PER_SECOND,
+                end_s=(table.index + 1) / SAMPLES_PER_SECOND,
+                exercise=watch["y_labels"][watch["y"][number]],
+            )
+        )
+    return pd.concat(tables, ignore_index=True)
+
+
+class Shuffle(dg.Config):
+    seed: int = 0
+
+
+@dg.asset(group_name="smartwatch")
+def random_split(config: Shuffle, windows: pd.DataFrame) -> pd.DataFrame:
+    """The common mistake: a fifth of the windows, drawn at random."""
+    drawn = np.random.default_rng(config.seed).random(len(windows)) < 0.2
+    return windows.assign(split=np.where(drawn, "test", "train"))
+
+
+@dg.asset(group_name="smartwatch")
+def subject_split(windows: pd.DataFrame) -> pd.DataFrame:
+    """The cure: a split that obeys the policy, and so holds out whole subjects."""
+    return make_split(windows, policy)
+
+
+@dg.asset(group_name="smartwatch")
+def random_model(random_split: pd.DataFrame) -> dg.MaterializeResult:
+    """Never trains, because the checks on its split block it."""
+    return fit_and_score(random_split)
+
+
+@dg.asset(group_name="smartwatch")
+def subject_model(subject_split: pd.DataFrame) -> dg.MaterializeResult:
+    """Its accuracy is what a new wearer can expect."""
+    return fit_and_score(subject_split)
+
+
+def fit_and_score(table: pd.DataFrame) -> dg.MaterializeResult:
+    from sklearn.ensemble import RandomForestClassifier
+
+    features = table.filter(regex="_(mean|std|min|max)$").columns
+    train, test = table[table["split"] == "train"], table[table["split"] == "test"]
+    model = RandomForestClassifier(40, random_state=0).fit(train[features], train["exercise"])
+    return dg.MaterializeResult(value=model, metadata={"accuracy": model.score(test[features], test["exercise"])})
+
+
+defs = dg.Definitions(
+    assets=[windows, random_split, subject_split, random_model, subject_model],
+    asset_checks=[
+        *build_leakage_checks(random_split, policy),
+        *build_leakage_checks(subject_split, policy),
+    ],
+    jobs=[dg.define_asset_job("smartwatch", dg.AssetSelection.groups("smartwatch"))],
+)
