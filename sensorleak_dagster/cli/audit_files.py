@@ -112,6 +112,6 @@ def _export(report: Report, output: Path) -> None:
     table = pl.concat(parts, how="diagonal")
     # The names of the columns are text in a cell too.
     cells = pl.concat([pl.DataFrame({name: [name] for name in table.columns}), table])
-    safe = cells.select(pl.when(is_formula(pl.all())).then(pl.all().str.replace("^", "'")).otherwise(pl.all()))
+    safe = pl.DataFrame([column.str.replace("^", "'").zip_with(is_formula(column), column) for column in cells])
     with replacing(output) as draft:
         safe.write_csv(draft, include_header=False)

@@ -36,6 +36,6 @@ def replacing(output: Path) -> Iterator[Path]:
         raise LeakageInputError(f"Cannot write {quote(output.name)}: {error}") from error
 
 
-def is_formula(text: pl.Expr) -> pl.Expr:
-    """Whether a spreadsheet would run the text."""
+def is_formula(text: pl.Series) -> pl.Series:
+    """Whether a spreadsheet would run each cell."""
     return text.str.contains(r"^\s*[=+\-@].|^[\t\r]") & text.cast(pl.Float64, strict=False).is_null()

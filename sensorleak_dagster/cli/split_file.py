@@ -1,5 +1,6 @@
 """`sensorleak split`: a copy of a file with a split column, and every other value as it was."""
 
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import polars as pl
 
 from sensorleak_dagster.cli.outputs import is_formula, replacing, require_safe
 from sensorleak_dagster.cli.terminal import progress, say, sentence
-from sensorleak_dagster.data.files import open_path
+from sensorleak_dagster.data.files import TEXT, open_path
 from sensorleak_dagster.data.sheets import Sheet
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
@@ -26,18 +27,19 @@ def split_file(file: str, output: Path, policy: Policy, **settings: Any) -> None
         bar.update(task, description="Splitting")
         split = split_labels(table, policy, **settings)
         bar.update(task, description="Writing")
-
-        def labelled(rows: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
-            return rows.lazy().collect().with_columns(split.labels).filter(split.labels.is_not_null())
-
-        if suffix == ".parquet":
-            labelled(table).write_parquet(draft)
-        elif suffix == ".feather":
-            labelled(table).write_ipc(draft, compat_level=pl.CompatLevel.oldest())
+        source = stored if isinstance(stored, Sheet) else Sheet(stored.collect())
+        rows = source.cells
+        if isinstance(table, pl.DataFrame) and suffix not in TEXT:
+            # Numbers take their types; text keeps its spaces and its spelling.
+            rows = rows.with_columns(column for column in table if column.dtype != pl.String)
+        rows = rows.with_columns(split.labels).filter(split.labels.is_not_null())
+        if suffix in TEXT:
+            _write_text(rows, source, draft)
+        elif suffix == ".parquet":
+            rows.write_parquet(draft)
         else:
-            sheet = stored if isinstance(stored, Sheet) else Sheet(stored.collect())
-            _write_text(labelled(sheet.cells), sheet, draft)
-    replaced = f" The new labels replace those in {quote(policy.split)}." * (policy.split in table.collect_schema())
+            rows.write_ipc(draft, compat_level=pl.CompatLevel.oldest())
+    replaced = f" The new labels replace those in {quote(policy.split)}." * (policy.split in source.cells.columns)
     say(sentence(f"{split}{replaced} Wrote {quote(output.name)}."))
 
 
@@ -45,8 +47,8 @@ def _write_text(rows: pl.DataFrame, source: Sheet, path: Path) -> None:
     """Cells from a text file go back as they were written, in its encoding and, for CSV, with its separator."""
     if source.separator is None:
         texts = rows.select(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String))
-        risky = [column.name for column in texts.select(is_formula(pl.all()).any()) if column[0]]
-        risky += pl.Series(rows.columns).to_frame("name").filter(is_formula(pl.col("name")))["name"]
+        risky = [column.name for column in texts if is_formula(column).any()]
+        risky.extend(compress(rows.columns, is_formula(pl.Series(rows.columns))))
         if risky:
             raise LeakageInputError(
                 f"A spreadsheet would run text in {listing(risky)} as a formula, and a split changes no value. "

@@ -11,10 +11,12 @@ from sensorleak_dagster.wording import quote
 Text = TypeVar("Text", pl.Series, pl.Expr)
 _SAMPLE_CELLS = 50_000
 _HEAD_CELLS = 200
+_FEWEST_NUMBERS = 4
 _TIME_ROLES = ("time", "window_start", "window_end", "known_at")
 _USUAL_MARKS = {",": ".,", ";": ",."}
 # What R, pandas, databases and spreadsheets write in place of a number.
 _NO_NUMBER = r"(?i)^(n/?a|nan|null|none|<na>|\\N|[-\u2013\u2014?.]|#[a-z/0]+[!?]?)$"
+_NEGATIVE = r"^\u2212(.+)|^\((.+)\)$|^(.+)-$"
 _GROUPED = r"^[+-]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?$"
 
 
@@ -64,7 +66,12 @@ def _as_ids(text: pl.Series) -> pl.Series:
     """Whole numbers only where no spelling is lost: `7.0` is 7, but `007` and `NA` stay as they are."""
     if text.str.contains(r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$").all():
         return text.str.replace(r"\.0+$", "").cast(pl.Int64)
-    return text.str.normalize("NFC")
+    return _as_text(text)
+
+
+def _as_text(text: pl.Series) -> pl.Series:
+    """One spelling for what looks the same."""
+    return text.str.normalize("NFC").str.replace_all("\u00a0", " ", literal=True)
 
 
 def _as_values(text: pl.Series, marks: str) -> pl.Series:
@@ -77,7 +84,7 @@ def _as_values(text: pl.Series, marks: str) -> pl.Series:
             if _unread(text, plain).is_empty():
                 return _as_numbers(text, plain)
         _refuse_spoilt(text, marks)
-    return text.str.normalize("NFC")
+    return _as_text(text)
 
 
 def _as_numbers(text: pl.Series, plain: pl.Series) -> pl.Series:
@@ -95,7 +102,7 @@ def _plain(text: pl.Series, mark: str) -> pl.Series:
     odd = (plain.cast(pl.Float64, strict=False).is_null() & plain.is_not_null()).arg_true()
     if odd.is_empty():
         return plain
-    cells = plain[odd].str.normalize("NFKC").str.replace("\u2212", "-")
+    cells = plain[odd].str.normalize("NFKC").str.replace(_NEGATIVE, "-${1}${2}${3}")
     cells = cells.str.replace_all(r"[^\d.+-]", "").zip_with(cells.str.contains(_GROUPED), cells)
     return plain.clone().scatter(odd, cells.set(cells.cast(pl.Float64, strict=False).is_null(), None))
 
@@ -116,7 +123,10 @@ def _strays(text: pl.Series, marks: str) -> pl.Series:
 def _refuse_spoilt(text: pl.Series, marks: str) -> None:
     """One bad cell must not turn measurements into text, which most checks pass over."""
     strays = _strays(text, marks)
-    if len(strays) <= max(1, len(text) // 100) and text.str.contains(r"^[+-]?\d*[.,]\d+$").sum() > len(strays):
+    # Among whole numbers, a few words are more often codes of another series.
+    fractional = text.str.contains(r"^[+-]?\d*[.,]\d+$").sum() > len(strays)
+    numbers = text.str.contains(r"\d").sum()
+    if numbers >= _FEWEST_NUMBERS and len(strays) <= max(1, fractional * numbers // 100):
         first = (strays if len(strays) else _unread(text, _plain(text, marks[0])))[0]
         raise LeakageInputError(
             f"{quote(first)} in {quote(text.name)} is not a number like the others in that column. "

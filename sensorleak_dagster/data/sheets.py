@@ -8,6 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date, datetime, time
 from itertools import islice
 from pathlib import Path
 
@@ -46,14 +47,12 @@ def read_text(path: Path, policy: Policy) -> Sheet:
     import clevercsv
 
     text, encoding = _decode(path)
-    sample = text[:_DIALECT_SAMPLE]
     try:
-        dialect = clevercsv.Sniffer().sniff(sample, delimiters=[",", ";", "\t", "|"])
+        dialect = clevercsv.Sniffer().sniff(text[:_DIALECT_SAMPLE], delimiters=[",", ";", "\t", "|"])
         if dialect is None:
             raise LeakageInputError("no one separator divides its rows. Save it as comma-separated CSV.")
-        separator = dialect.delimiter or ","
         # A sample without quotes says nothing of the rows below it.
-        quote_char = dialect.quotechar or (None if '"' in sample else '"')
+        separator, quote_char = dialect.delimiter or ",", dialect.quotechar or '"'
         lines = (line.group() for line in re.finditer(r".*\n|.+", text))
         rows = csv.reader(lines, delimiter=separator, quotechar=quote_char, skipinitialspace=True)
         head = [(row, rows.line_num) for row in islice(rows, HEAD_ROWS)]
@@ -85,18 +84,18 @@ def read_workbook(path: Path, sheet_name: str | None, policy: Policy) -> Sheet:
     """Read the named sheet, or else the one that has the policy's columns."""
     from python_calamine import CalamineError, CalamineWorkbook
 
-    from sensorleak_dagster.data.from_pandas import value_text
-
     _refuse_large(path.stat().st_size, MOST_WORKBOOK_BYTES)
     try:
         with CalamineWorkbook.from_path(path) as book:
             if sheet_name and sheet_name not in book.sheet_names:
                 raise LeakageInputError(f"it has no such sheet. {suggest(sheet_name, book.sheet_names)}")
-            sheets = {name: book.get_sheet_by_name(name) for name in ([sheet_name] if sheet_name else book.sheet_names)}
+            wanted = [sheet_name] if sheet_name else book.sheet_names
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted}
     except CalamineError as error:
         raise LeakageInputError(f"it does not open as a workbook ({quote(error)}). Save it again.") from error
     heads = {
-        name: [list(map(value_text, row)) for row in sheet.to_python(nrows=HEAD_ROWS)] for name, sheet in sheets.items()
+        name: [_written(row).fill_null("").to_list() for row in sheet.to_python(nrows=HEAD_ROWS)]
+        for name, sheet in sheets.items()
     }
     names = _policy_names(policy)
     matches = {name: max((_matches(row, names) for row in head), default=-1) for name, head in heads.items()}
@@ -108,11 +107,18 @@ def read_workbook(path: Path, sheet_name: str | None, policy: Policy) -> Sheet:
             f"Name one, as in {quote(f'{path.name}#{best}')}."
         )
     rows = sheets[best].to_python()[at + 1 :]
-    columns = {
-        str(position): pl.Series([value_text(row[position]) or None for row in rows], dtype=pl.String)
-        for position in range(len(heads[best][at]))
-    }
+    columns = {str(position): _written([row[position] for row in rows]) for position in range(len(heads[best][at]))}
     return Sheet(_named(pl.DataFrame(columns), heads[best][at], at, policy))
+
+
+def _written(values: Sequence[object]) -> pl.Series:
+    """A workbook's cells as text, with every digit."""
+    from sensorleak_dagster.data.from_pandas import value_text
+
+    if datetime in map(type, values):
+        # Midnight comes as a date.
+        values = [datetime.combine(value, time()) if type(value) is date else value for value in values]
+    return pl.Series([value_text(value) or None for value in values], dtype=pl.String)
 
 
 def _decode(path: Path) -> tuple[str, str]:
