@@ -58,22 +58,26 @@ def show_error(message: str) -> None:
 def show_report(report: Report, likely: Mapping[str, list[str]]) -> None:
     """`likely` maps each missing role to the columns that might fill it."""
     findings = worst_first(report.findings)
+    # What failed comes last, where it stays on the screen.
     for finding in findings:
-        _show_finding(finding)
+        if finding.passed:
+            _show_finding(finding)
     for note in report.notes:
         say(Text("\n") + sentence(note))
     if report.not_run:
         say(Text("\nNot run", "bold"))
         say(Padding(_not_run_table(report.not_run, likely), (0, 2), expand=False))
+    for finding in findings:
+        if not finding.passed:
+            _show_finding(finding)
     say(Text(f"\n{verdict_line(findings)}", f"bold {_colour(findings[0])}"))
 
 
 def show_checks() -> None:
-    table = Table("Check", "Kind", "Needs", "Checks that", box=None, pad_edge=False)
-    table.columns[0].no_wrap, table.columns[0].style = True, "bold"
     for check in CHECKS:
-        table.add_row(check.name, check.kind, " ".join(map(flag, check.needs)), sentence(check.claim))
-    say(table)
+        needs = f", needs {' and '.join(map(flag, check.needs))}" if check.needs else ""
+        say(Text.assemble((check.name, "bold"), f" ({check.kind}{needs})"))
+        say(Padding(sentence(f"Checks that {check.claim}."), (0, 2), expand=False))
     say("\nA proof is a leak under any goal. A goal check is a leak unless --generalize-to names only other goals.")
     say("A sign is statistical evidence, for a person to judge.")
 

@@ -1,6 +1,7 @@
 """The table in a file or a folder."""
 
 import os
+import zlib
 from pathlib import Path
 
 import polars as pl
@@ -35,7 +36,7 @@ def open_path(location: str | os.PathLike[str], policy: Policy) -> pl.LazyFrame 
             return read_workbook(path, sheet_name, policy)
         scan = _scan(path, suffix)
         scan.collect_schema()
-    except (LeakageInputError, pl.exceptions.PolarsError, OSError, EOFError) as error:
+    except (LeakageInputError, pl.exceptions.PolarsError, OSError, EOFError, zlib.error) as error:
         raise LeakageInputError(f"Cannot read {quote(_ending(location))}: {error}") from error
     return scan
 

@@ -64,14 +64,13 @@ def read_text(path: Path, policy: Policy) -> Sheet:
             skip_lines=last_line,
             separator=separator,
             quote_char=quote_char,
-            # The spare columns show values that have no name.
-            schema={str(position): pl.String for position in range(len(header) + 3)},
+            # The spare columns show in which row values have no name.
+            schema={str(position): pl.String for position in range(max(len(row) for row, _ in head[at:]) + 3)},
             missing_columns="insert",
-            extra_columns="ignore",
         )
     except (csv.Error, clevercsv.Error, pl.exceptions.PolarsError) as error:
         raise LeakageInputError(
-            f"it is not well-formed CSV ({quote(error)}). Look for a stray quote, or save it again as CSV."
+            f"it is not well-formed CSV ({quote(error)}). Look for a stray quote or separator."
         ) from error
     # R writes no name above its row names.
     widths = {len(row) for row, _ in head[at + 1 :] if row}
@@ -125,9 +124,10 @@ def _decode(path: Path) -> tuple[str, str]:
     import chardet
 
     _refuse_large(path.stat().st_size, MOST_TEXT_BYTES)
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        data = file.read(MOST_TEXT_BYTES + 1)
-    _refuse_large(len(data), MOST_TEXT_BYTES)
+    data = path.read_bytes()
+    if path.suffix.lower() == ".gz":
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_TEXT_BYTES + 1)
+        _refuse_large(len(data), MOST_TEXT_BYTES)
     encoding = chardet.detect(data, max_bytes=MOST_TEXT_BYTES, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding).read(), encoding

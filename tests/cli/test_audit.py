@@ -163,7 +163,7 @@ def test_exported_text_is_no_formula(run, readings):
 
 
 def test_every_check_is_listed(run):
-    listed = [line.split()[0] for line in run("checks").stdout.splitlines()[1 : len(CHECKS) + 1]]
+    listed = [line.split()[0] for line in run("checks").stdout.splitlines()[: 2 * len(CHECKS) : 2]]
     assert listed == [check.name for check in CHECKS]
 
 

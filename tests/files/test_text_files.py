@@ -160,6 +160,7 @@ def test_an_id_matches_across_encodings(save):
         (f"{HEADER}\n,,,1/min,\n{BODY}", "`1/min` in `count` is not a number"),
         (CLEAN.replace("Küche", "hall, east"), "row 4 has more values than the header's 5 names"),
         (CLEAN.replace("NA", '"NA"').replace("Küche", '"open'), "stray quote"),
+        (CLEAN + BODY * 50 + "2026-01-17 08:00,007,1.5,1,test,,,,,lost\n", "stray quote or separator"),
         (CLEAN.replace("count", "level"), "more than one column named `level`"),
         (CLEAN.replace("sensor", "sensors"), "Did you mean `sensors`"),
         (CLEAN.replace("Küche", "温度、").encode("shift_jis"), "Save it as UTF-8"),
