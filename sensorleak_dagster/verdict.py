@@ -7,7 +7,7 @@ from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import EVIDENCE_ROWS, Finding, Status, plain_cell
 from sensorleak_dagster.policy import Policy, Severity
-from sensorleak_dagster.wording import count, listing, quote, verb
+from sensorleak_dagster.wording import cause, count, listing, verb
 
 
 def judge(check: Check, seen: Measurement, policy: Policy, heldout_rows: int, *, forecasting: bool = False) -> Finding:
@@ -61,19 +61,18 @@ def judge(check: Check, seen: Measurement, policy: Policy, heldout_rows: int, *,
 
 def unchecked(check: Check, policy: Policy, error: BaseException, heldout_rows: int = 0) -> Finding:
     """The finding of a check that could not examine the data."""
+    return not_examined(check.name, check.severity(policy), error, heldout_rows)
+
+
+def not_examined(name: str, severity: Severity, error: BaseException, heldout_rows: int = 0) -> Finding:
+    """`unchecked`, for whatever is no `Check`."""
     if isinstance(error, LeakageInputError):
         summary, remedy = f"Not examined. {error}", "Mend the data or the policy as described, and audit again."
     else:
-        cause = " ".join(str(error).split())[:300].replace("`", "'")
-        summary = f"Not examined, because of {quote(type(error).__name__)}" + (f": `{cause}`" if cause else ".")
+        summary = f"Not examined, because of {cause(error)}."
         remedy = "See the log for the traceback. If the data is as the policy describes, report this as a bug."
     return Finding(
-        check=check.name,
-        status="unchecked",
-        severity=check.severity(policy),
-        summary=summary,
-        remedy=remedy,
-        heldout_rows=heldout_rows,
+        check=name, status="unchecked", severity=severity, summary=summary, remedy=remedy, heldout_rows=heldout_rows
     )
 
 

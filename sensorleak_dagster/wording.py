@@ -5,12 +5,17 @@ from collections.abc import Iterable
 LONGEST_QUOTE = 60
 
 
-def quote(text: object) -> str:
+def quote(text: object, longest: int = LONGEST_QUOTE) -> str:
     """One short line in backticks, which every renderer shows literally."""
     line = "".join(char if char.isprintable() else " " for char in str(text)).replace("`", "'")
-    if len(line) > LONGEST_QUOTE:
-        line = line[: LONGEST_QUOTE - 1] + "…"
+    if len(line) > longest:
+        line = line[: longest - 1] + "…"
     return f"`{line or ' '}`"
+
+
+def cause(error: BaseException) -> str:
+    """An error's type and the start of its message, which may hold users' text."""
+    return quote(f"{type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": "), longest=300)
 
 
 def listing(names: Iterable[object], most: int = 5) -> str:
