@@ -71,6 +71,8 @@ def _as_ids(text: pl.Series) -> pl.Series:
 
 def _as_text(text: pl.Series) -> pl.Series:
     """One spelling for what looks the same."""
+    if text.str.len_bytes().sum() == text.str.len_chars().sum():
+        return text
     return text.str.normalize("NFC").str.replace_all("\u00a0", " ", literal=True)
 
 
@@ -137,7 +139,7 @@ def _refuse_spoilt(text: pl.Series, marks: str) -> None:
 def _decimal_marks(text: pl.DataFrame, separator: str | None) -> str:
     """Point and comma, the file's own first. It decides whether `1,234` is above a thousand."""
     sample = text.gather_every(1 + text.height * text.width // _SAMPLE_CELLS)
-    cells = pl.concat([pl.Series(dtype=pl.String), *sample])
+    cells = pl.concat([pl.Series(dtype=pl.String), *sample]).rechunk()
     by_point, by_comma = (_plain(cells, mark).is_not_null() for mark in ".,")
     if by_point.sum() != by_comma.sum():
         return ".," if by_point.sum() > by_comma.sum() else ",."
