@@ -71,3 +71,34 @@ def with_every_row_copied(table):
     source = np.arange(len(table))
     source[is_test] = np.flatnonzero(~is_test)[: is_test.sum()]
     return table.assign(**{name: table[name].to_numpy()[source] for name in feature_names(table)})
+
+
+def with_object_strings(table):
+    return table.astype({"sensor": object, "split": object})
+
+
+def in_ten_folds(table):
+    return table.assign(split=np.random.default_rng(0).integers(0, 10, len(table)))
+
+
+# Each shape as a function of the number of rows, and what it changes in the policy.
+SHAPES = {
+    "honest": (lambda rows: split_honestly(readings(rows, sensors=min(1_000, rows // 20))), {}),
+    "random": (lambda rows: split_at_random(readings(rows, sensors=min(1_000, rows // 20))), {}),
+    "one sensor": (lambda rows: split_at_random(readings(rows, sensors=1)), {}),
+    "a sensor a row": (lambda rows: split_at_random(readings(rows, sensors=rows)), {}),
+    "one site": (lambda rows: split_at_random(readings(rows, region_degrees=0)), {}),
+    "dense, moving": (lambda rows: split_at_random(readings(rows, region_degrees=0.2, moving=True)), {}),
+    "2,000 columns": (lambda rows: split_at_random(readings(rows // 100, features=2_000, sensors=50)), {}),
+    "object strings": (lambda rows: with_object_strings(split_at_random(readings(rows))), {}),
+    "ten folds": (lambda rows: in_ten_folds(readings(rows)), {"fold": "split"}),
+    "coarse values": (lambda rows: split_at_random(readings(rows, features=3).round({"x0": 1, "x1": 1, "x2": 1})), {}),
+}
+
+
+def peer_table(check, split):
+    """The table on which a check and its peers are timed."""
+    table = readings(100_000 if check == "near_duplicates" else 1_000_000, moving=check == "spatial_proximity")
+    if split == "planted":
+        return with_planted_row(split_honestly(table))
+    return with_every_row_copied(split_at_random(table)) if split == "copied" else split_at_random(table)

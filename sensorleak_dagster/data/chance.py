@@ -18,6 +18,8 @@ import polars as pl
 CHANCE_SHARE = 0.01
 FEWEST_RESTING_ROWS = 5
 _SORT_ORDERS = 4
+# Drift alone can make held-out rows a few times likelier to match than train rows are.
+_SURPLUS = 5
 
 Array = npt.NDArray[Any]
 
@@ -32,11 +34,23 @@ class _Channel:
     plain: Array
 
 
-def find_copies(
-    matched: pl.DataFrame, train_rows: Array, sample: pl.DataFrame, *, rows: int, heldout_rows: int
-) -> Array:
-    """Which of the distinct `matched` values are copies, given their `train_rows` and a `sample` of all `rows`."""
-    thinning = rows / max(sample.height, 1)
+@dataclass(frozen=True)
+class Population:
+    """The rows of one comparison, and a sample of them in which `is_train` marks a side."""
+
+    sample: pl.DataFrame
+    is_train: pl.Series
+    train_rows: int
+    heldout_rows: int
+
+
+def find_copies(matched: pl.DataFrame, train_rows: Array, population: Population) -> Array:
+    """Which of the distinct `matched` values are copies, given the number of `train_rows` that have each."""
+    judged = ~_resting(matched, train_rows, population.train_rows)
+    if not judged.any() or _more_than_train_repeats(int((train_rows == 1).sum()), population):
+        return judged
+    sample, heldout_rows = population.sample, population.heldout_rows
+    thinning = (population.train_rows + heldout_rows) / max(sample.height, 1)
     others = sample.unique(maintain_order=True)
     repetitive = sample.height >= 4 * others.height
     distinct = pl.concat(
@@ -44,9 +58,6 @@ def find_copies(
     )
     # A sample has fewer neighbours than the table, which widens every box by this much.
     sparseness = np.log(max(1.0, others.height * thinning / distinct.height))
-    judged = ~_resting(matched, train_rows, rows - heldout_rows)
-    if not judged.any():
-        return judged
     all_fine = all(column.n_unique() * 2 > others.height for column in others)
     channels = []
     least_box = np.zeros(matched.height)
@@ -60,6 +71,22 @@ def find_copies(
     log_box = _log_box(_without_derived(channels), by_rank=repetitive)[: matched.height]
     chances = np.exp(np.minimum(sparseness - log_box, 0))
     return _improbable(np.where(judged, chances, 1), heldout_rows)
+
+
+def _more_than_train_repeats(matched_singles: int, population: Population) -> bool:
+    """Whether held-out rows meet train's once-seen values far more often than train rows meet each other.
+
+    By Good and Turing's estimate, a new row meets such a value as often as a train row has exactly one twin. This tells
+    a held-out set that was drawn from train, even in coarse values.
+    """
+    train = population.sample.filter(population.is_train)
+    if matched_singles < _SURPLUS or train.is_empty():
+        return False
+    from scipy.special import pdtrc
+
+    uses = train.select(pl.struct(pl.all()).unique_counts()).to_series()
+    expected = population.heldout_rows * (2 * (uses == 2).sum() + 1) * population.train_rows / train.height**2
+    return bool(matched_singles >= _SURPLUS * expected and pdtrc(matched_singles - 1, expected) < CHANCE_SHARE / 10)
 
 
 def _improbable(chances: Array, heldout_rows: int) -> Array:
@@ -145,9 +172,9 @@ def _least_log_width(steps: Array, plain: Array) -> Array:
 
 def _log_box(channels: list[_Channel], *, by_rank: bool) -> Array:
     """The box around each row, to the nearest of its neighbours in a few sort orders."""
-    if not channels or len(channels[0].ranks) < 2:
-        return np.zeros(len(channels[0].ranks) if channels else 1)
-    boxes = np.full(len(channels[0].ranks), np.inf)
+    if not channels:
+        return np.zeros(1)
+    boxes = np.where(np.all([channel.plain for channel in channels], axis=0), 0, np.inf)
     ranks = pl.DataFrame({str(number): channel.ranks for number, channel in enumerate(channels)})
     for turn in {len(channels) * each // _SORT_ORDERS for each in range(_SORT_ORDERS)}:
         order = ranks.select(pl.arg_sort_by(ranks.columns[turn:] + ranks.columns[:turn])).to_series().to_numpy()

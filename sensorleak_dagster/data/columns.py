@@ -111,7 +111,7 @@ class Columns:
         if missing := [name for name in names if name not in self._settled]:
             # The streaming engine would cut columns into pieces, and copy those that need no change.
             self._settled.update(self._settle(missing).to_native().collect(engine="in-memory").to_dict())
-        return nw.from_native(pl.DataFrame([self._settled[name] for name in names]).lazy())
+        return nw.from_native(pl.DataFrame({name: self._settled[name] for name in names}).lazy())
 
     def collect(self, frame: Frame) -> pl.DataFrame:
         """Bring a reduced result into this process. Unless sorted, its rows come in any order."""

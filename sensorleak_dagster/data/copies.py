@@ -8,7 +8,7 @@ import narwhals as nw
 import polars as pl
 
 from sensorleak_dagster.data.bookkeeping import compared_columns, head_rows
-from sensorleak_dagster.data.chance import CHANCE_SHARE, FEWEST_RESTING_ROWS, find_copies
+from sensorleak_dagster.data.chance import CHANCE_SHARE, FEWEST_RESTING_ROWS, Population, find_copies
 from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import CELL, Pair
 from sensorleak_dagster.data.splits import Splits
@@ -94,7 +94,7 @@ class Comparison:
 
     @cached_property
     def _sample(self) -> pl.DataFrame:
-        return self.splits.sample(*self.columns, rows=SAMPLE_ROWS).select(self.columns)
+        return self.splits.sample(*self.columns, rows=SAMPLE_ROWS)
 
     def _judge(self, rows: Frame, matching_rows: int, pair: Pair) -> tuple[pl.DataFrame, bool]:
         """Whether each matched value is a copy, and whether that rests on all of them."""
@@ -112,13 +112,14 @@ class Comparison:
         twins = first_rows(rows.select(_TWIN, _TWINS).unique(), most, _TWINS, _TWIN)
         train = splits.frame(ROW, *self.columns).with_columns(self._twin.alias(_TWIN))
         values = splits.collect(train.join(splits.engine.keep(twins), on=_TWIN)).sort(_TWIN)
-        is_copy = find_copies(
-            values.select(self.columns),
-            values[_TWINS].to_numpy(),
-            self._sample,
-            rows=splits.rows,
-            heldout_rows=pair.heldout_rows,
+        sample = nw.from_native(self._sample).filter(pair.is_train | pair.is_heldout)
+        population = Population(
+            sample.select(self.columns).to_native(),
+            sample.select(pair.is_train)[CELL].to_native(),
+            pair.train_rows,
+            pair.heldout_rows,
         )
+        is_copy = find_copies(values.select(self.columns), values[_TWINS].to_numpy(), population)
         return values.select(_TWIN, copy=is_copy), values.height < most
 
     def details(self, matches: Matches, limit: int | None) -> pl.DataFrame:

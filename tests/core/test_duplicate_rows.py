@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.datasets import load_iris
 
 from tests.support import fifth, finding
 
@@ -161,3 +162,10 @@ def test_a_large_flood_leaves_idle_rows_out():
     values[3::200] = 0
     found = duplicates(with_copies(table(values), 8000))
     assert (found.affected_rows, found.metrics["matching_rows"], found.exact) == (7800, 8000, True)
+
+
+def test_a_test_set_drawn_from_coarse_train_rows_is_found():
+    flowers = load_iris(as_frame=True).data
+    assert duplicates({"train": flowers, "test": flowers.sample(30, random_state=0)}).affected_rows == 30
+    twins = duplicates({"train": flowers[:120], "test": flowers[120:]})
+    assert (twins.status, twins.metrics["matching_rows"]) == ("clean", 1)

@@ -75,5 +75,7 @@ class Location:
 
     def passed_by_partition(self, asset):
         """What Dagster has on record for each partition."""
-        records = self.instance.event_log_storage.get_asset_check_partition_info([dg.AssetCheckKey(dg.AssetKey(asset), CHECK)])
+        records = self.instance.event_log_storage.get_asset_check_partition_info(
+            [dg.AssetCheckKey(dg.AssetKey(asset), CHECK)]
+        )
         return {record.partition_key: record.latest_execution_status.value == "SUCCEEDED" for record in records}

@@ -88,7 +88,9 @@ def test_a_backfill_in_one_run_audits_each_day_apart(stored, tmp_path):
     if isinstance(stored.io_manager, dg.FilesystemIOManager):
         # That IO manager cannot write several partitions at once.
         windows = dg.asset(name="windows", partitions_def=DAYS, backfill_policy=policy)(lambda: dg.MaterializeResult())
-        checks = entity_checks(windows, load=lambda partition_key: labelled("ab", "bc" if partition_key == MONDAY else "cd"))
+        checks = entity_checks(
+            windows, load=lambda partition_key: labelled("ab", "bc" if partition_key == MONDAY else "cd")
+        )
     else:
         windows = daily_windows(backfill_policy=policy)
         checks = entity_checks(windows)

@@ -1,0 +1,124 @@
+"""Every check, the splitter and the report, by size, by shape and by way in.
+
+python -m benchmarks.speed.breadth sizes|shapes|interfaces [ROWS ...]
+"""
+
+import json
+import logging
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+from benchmarks.speed.measuring import best_seconds, forget_peak_memory, memory_mb, print_header, print_row
+from benchmarks.speed.tables import ROLES, SHAPES
+from sensorleak_dagster import LeakageInputError, Policy, audit, make_split
+
+POLICY = Policy(**ROLES, batch="lot", known_at={"x1": "time"})
+once_or_twice = partial(best_seconds, repeats=2, patience=2.0)
+
+
+def build(shape, rows):
+    make, changes = SHAPES[shape]
+    table = make(rows)
+    return table.assign(lot=table.index % 7), POLICY.replace(**changes)
+
+
+def measure(shape, rows):
+    """Seconds for each job, and the memory that the default audit needs beyond the table."""
+    audit(*build("random", 1_000))
+    table, policy = build(shape, rows)
+    forget_peak_memory()
+    before, reports = memory_mb("VmRSS"), []
+    results = {"default audit": best_seconds(lambda: reports.append(audit(table, policy)), repeats=1)}
+    results["its memory (MB)"] = round(memory_mb("VmHWM") - before)
+    report = reports.pop()
+    with tempfile.TemporaryDirectory() as folder:
+        results["`to_html`"] = once_or_twice(partial(report.to_html, Path(folder, "report.html")))
+    statuses = {finding.check: finding.status for finding in report.findings}
+    del report
+    for check, status in statuses.items():
+        # Named, `score_gap` would fit models on an honest split, which a default audit does not.
+        if not (check == "score_gap" and shape == "honest"):
+            seconds = once_or_twice(partial(audit, table, policy, checks=check))
+            results[f"`{check}`"] = f"{seconds:.3g} (unchecked)" if status == "unchecked" else seconds
+    try:
+        results["`make_split`"] = once_or_twice(partial(make_split, table, Policy(**ROLES, generalize_to="future")))
+    except LeakageInputError:
+        results["`make_split`"] = "refused"
+    return results
+
+
+def compare(cases):
+    # A process for each case, so that its peak memory is its own.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        columns = {title: pool.submit(measure, *case).result() for title, case in cases.items()}
+    print_header("Seconds", *columns)
+    for job in dict.fromkeys(job for column in columns.values() for job in column):
+        print_row(job, *(column.get(job, "") for column in columns.values()))
+
+
+def through_dagster(table, policy, _):
+    import dagster as dg
+
+    from sensorleak_dagster import build_leakage_checks
+
+    @dg.asset
+    def readings():
+        return table
+
+    quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
+    resources = {"io_manager": dg.mem_io_manager}
+    dg.materialize([readings, *build_leakage_checks(readings, policy)], resources=resources, run_config=quiet)
+
+
+def through_gx(table, policy, _):
+    import great_expectations as gx
+
+    from sensorleak_dagster.expectations import build_leakage_suite
+
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = {"globally": False}
+    context.data_sources.pandas_default.read_dataframe(table).validate(build_leakage_suite(policy))
+
+
+def through_command_line(_, policy, file):
+    file.with_suffix(".json").write_text(json.dumps(policy.to_dict()))
+    command = [Path(sys.executable).with_name("sensorleak"), "audit", file, "--policy", file.with_suffix(".json")]
+    subprocess.run(command, capture_output=True, check=True)
+
+
+def interfaces(sizes):
+    ways = {
+        "Python": lambda table, policy, _: audit(table, policy),
+        "Dagster run, in process": through_dagster,
+        "GX suite": through_gx,
+        "Command line, with start-up": through_command_line,
+    }
+    print_header("Default audit of an honest split (s)", *ways)
+    for rows in sizes:
+        table, policy = build("honest", rows)
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "table.parquet")
+            table.to_parquet(file)
+            print_row(f"{rows:,} rows", *(once_or_twice(partial(way, table, policy, file)) for way in ways.values()))
+
+
+def main(topic, *sizes):
+    logging.disable(logging.WARNING)
+    sizes = [int(size) for size in sizes]
+    if topic == "shapes":
+        compare({shape: (shape, *(sizes or [10**6])) for shape in SHAPES if shape not in ("honest", "random")})
+        return
+    sizes = sizes or [10**3, 10**5, 10**6, 10**7]
+    if topic == "sizes":
+        compare({f"{rows:,}, {shape}": (shape, rows) for shape in ("honest", "random") for rows in sizes})
+    else:
+        interfaces(sizes)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
