@@ -26,6 +26,8 @@ HEAD_ROWS = 200
 _DIALECT_SAMPLE = 30_000
 # Among more code pages, two files could get different guesses, and an id that they share would no longer match.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+# Saving a file again with another separator leaves cells of bare separators.
+_VALUE = r"[^\s,;]"
 
 Rows = Sequence[Sequence[str]]
 
@@ -157,7 +159,7 @@ def _header_position(head: Rows, policy: Policy) -> int:
     """The row with most of the policy's names; among equals, the first that is as wide as the table."""
     if max(map(len, head), default=0) > MOST_COLUMNS:
         raise LeakageInputError(f"it has more than {MOST_COLUMNS:,} columns. Save it as Parquet, which has no limit.")
-    widths = [max((end for end, cell in enumerate(row, 1) if cell.strip()), default=0) for row in head]
+    widths = [next((end for end in range(len(row), 0, -1) if row[end - 1].strip()), 0) for row in head]
     if not any(widths):
         raise LeakageInputError("it is empty. Check the step that wrote it.")
     # A header may be one name short, but a title is no header.
@@ -167,19 +169,19 @@ def _header_position(head: Rows, policy: Policy) -> int:
 
 
 def _has_values(column: pl.Series) -> bool:
-    return bool(column.str.contains(r"[^\s,;]").any())
+    return bool(column.str.contains(_VALUE).any())
 
 
 def _named(body: pl.DataFrame, header: Sequence[str], header_position: int, policy: Policy) -> pl.DataFrame:
     """Name the columns, in the policy's spelling where it has one, and drop the empty rows and nameless columns."""
     for spare in body[:, len(header) :]:
         if _has_values(spare):
-            row = header_position + 2 + spare.str.contains(r"[^\s,;]").arg_true()[0]
+            row = header_position + 2 + spare.str.contains(_VALUE).arg_true()[0]
             raise LeakageInputError(
                 f"row {row:,} has more values than the header's {count(len(header), 'name')}. "
                 "Put quotes around values that hold the separator."
             )
-    written = [name.strip() if name.strip(" \t,;") else "" for name in header]
+    written = [name.strip() if re.search(_VALUE, name) else "" for name in header]
     respelt = {_loose(name): name for name in _policy_names(policy) if name not in written}
     columns = [
         column.alias(respelt.get(_loose(name), name) or f"Unnamed: {position}")
