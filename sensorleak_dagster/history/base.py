@@ -1,0 +1,82 @@
+"""What the history checks share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from sensorleak_dagster.checks.base import Check, Measurement
+from sensorleak_dagster.checks.identities import id_label
+from sensorleak_dagster.data.layout import CELL
+from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.data.tables import ROW
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.history.ledger import Ledger
+from sensorleak_dagster.history.snapshot import Snapshot, row_id_of
+from sensorleak_dagster.history.store import Scoring
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.wording import count, listing
+
+ACCEPT = "accept the present rows as the new baseline with `History(location).accept(key)`"
+
+
+@dataclass(frozen=True)
+class Record:
+    """One audit, with the ledger that now includes it."""
+
+    snapshot: Snapshot
+    ledger: Ledger
+    scorings: Sequence[Scoring]
+
+    def details(self, splits: Splits, flagged: pl.Series, limit: int | None, *columns: pl.Expr) -> pl.DataFrame:
+        """Where the flagged rows are and what users call them, beside `columns` of the ledger."""
+        positions = flagged.arg_true()[:limit]
+        places = self.snapshot.places[positions]
+        named = places.select(
+            split=pl.lit(pl.Series(splits.layout.labels)).gather(pl.col(CELL)),
+            row=ROW,
+            row_id=id_label(places.drop(CELL, ROW).columns),
+        )
+        return named.hstack(self.ledger.rows[positions].select(columns))
+
+
+@dataclass(frozen=True)
+class HistoryCheck(Check):
+    """A check that is given its `record` once the audit is stored."""
+
+    kind = "sign"
+
+    record: Record | None = None
+
+    @abstractmethod
+    def compare(self, splits: Splits, record: Record) -> Measurement: ...
+
+    def missing_role(self, policy: Policy) -> str | None:
+        # Whoever asks for a history wants an error here, not three checks that quietly do not run.
+        row_id_of(policy)
+        return None
+
+    def measure(self, splits: Splits) -> Measurement:
+        if self.record is None:
+            raise LeakageInputError(f"The check `{self.name}` needs earlier audits. Run it with `History.audit`.")
+        seen = self.compare(splits, self.record)
+        return replace(seen, missing=self.record.snapshot.missing, doubt=_gap_in(self.record.ledger))
+
+
+def _gap_in(ledger: Ledger) -> str | None:
+    """A sentence on why earlier audits cannot be compared with the latest."""
+    if ledger.gap == "lost":
+        return f"The store has lost an earlier audit: keep it on lasting storage, and then {ACCEPT}."
+    if ledger.gap == "renamed":
+        return f"An earlier audit identified rows by other columns than {listing(ledger.row_id)}: {ACCEPT}."
+    return None
+
+
+def baseline_summary(ledger: Ledger) -> str:
+    return f"This is the baseline: {count(ledger.present.height, 'row')} recorded, with no earlier audit to compare."
+
+
+def moment(column: str) -> pl.Expr:
+    """A column of the ledger as times."""
+    return pl.col(column).cast(pl.Datetime("us", "UTC"))

@@ -1,0 +1,106 @@
+"""The fingerprints of the rows that one audit sees."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
+
+import numpy as np
+import polars as pl
+
+from sensorleak_dagster.checks.base import Missing
+from sensorleak_dagster.checks.counting import count_missing
+from sensorleak_dagster.data.layout import CELL
+from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.data.tables import ROW
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.history.fingerprints import combine, fingerprint
+from sensorleak_dagster.history.ledger import ENTITY, FIRST, SIDES, Ledger
+from sensorleak_dagster.policy import Policy
+
+MOST_COLLECTED_VALUES = 100_000_000
+
+
+def row_id_of(policy: Policy) -> list[str]:
+    """The columns that identify a row from one audit to the next."""
+    default = [*policy.entity_columns, *policy.stream_columns, policy.time or policy.window_start]
+    if columns := sorted(set(filter(None, policy.row_id or default))):
+        return columns
+    raise LeakageInputError(
+        "History must know a row when it sees it again. Name `row_id`, or `entity` and `time`, in the policy."
+    )
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """`places` says where each row of `rows` is in the audited data, and what users call it. It is never stored."""
+
+    rows: pl.DataFrame
+    places: pl.DataFrame
+    row_id: list[str]
+    features: list[str]
+    missing: Missing
+
+    @classmethod
+    def of(cls, splits: Splits) -> "Snapshot":
+        policy, row_id = splits.policy, row_id_of(splits.policy)
+        settled = {column: splits.ids(column)[0] for column in (*row_id, *policy.entity_columns)}
+        readers = {column: pl.col(name) for column, name in settled.items()}
+        for column in settled.keys() & {policy.time, policy.window_start, policy.window_end}:
+            clock, (settled[column],) = splits.times(column)
+            readers[column] = clock.restore(pl.col(settled[column]))
+        identity = {settled[column]: column for column in row_id}
+        table = _collect(splits, [*settled.values(), *splits.features]).drop_nulls(list(identity))
+        ids = {column: table.select(reader).to_series() for column, reader in readers.items()}
+        hashes = {column: fingerprint(values) for column, values in ids.items()}
+
+        rows = {"row": pl.Series(combine(hashes[column] for column in row_id)), "side": _sides(splits, table[CELL])}
+        for key in map(sorted, policy.entity_keys):
+            unknown = table.select(pl.any_horizontal(readers[column].is_null() for column in key)).to_series()
+            rows[ENTITY + json.dumps(key)] = pl.Series(combine(hashes[column] for column in key)).set(unknown, None)
+        for name in splits.features:
+            rows[FIRST + name] = pl.Series(fingerprint(table[name], rounded=True).astype(np.uint32))
+        places = pl.DataFrame(
+            [table[CELL], table[ROW], *(ids[column].alias(f"id {number}") for number, column in enumerate(row_id))]
+        )
+        return cls(pl.DataFrame(rows), places, row_id, splits.features, count_missing(splits, identity))
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for two audits of the very same table."""
+        weights = fingerprint(self.places[ROW])
+        columns = [self.rows["side"].to_physical(), *self.rows.drop("side")]
+        sums = [weights @ column.fill_null(0).to_numpy().astype(np.uint64) for column in columns]
+        return blake2b(repr([self.row_id, self.rows.columns, *map(int, sums)]).encode(), digest_size=16).hexdigest()
+
+    def ledger(self, as_of: int) -> Ledger:
+        """The ledger of this audit alone."""
+        now = pl.lit(as_of, pl.Int64)
+        return Ledger(
+            rows=self.rows.with_columns(first_seen=now, last_seen=now, first_trained=pl.when(side="train").then(now)),
+            as_of=as_of,
+            since=as_of,
+            digest=self.digest,
+            row_id=self.row_id,
+            features=dict.fromkeys(self.features, as_of),
+            present_features=self.features,
+        )
+
+
+def _collect(splits: Splits, columns: list[str]) -> pl.DataFrame:
+    values = splits.rows * len(set(columns))
+    if not splits.in_memory and values > MOST_COLLECTED_VALUES:
+        raise LeakageInputError(
+            f"History fingerprints each value in this process, and fetches at most {MOST_COLLECTED_VALUES:,} from "
+            f"{splits.engine.name}; the ids and features hold {values:,}. Name fewer `features`, or audit by partition."
+        )
+    table = splits.collect(splits.frame(ROW, *columns))
+    return table if splits.in_memory else table.sort(splits.table_order)
+
+
+def _sides(splits: Splits, cells: pl.Series) -> pl.Series:
+    sides = ["train"] * len(splits.layout.sizes)
+    for pair in splits.pairs:
+        for cell in pair.heldout:
+            sides[cell] = "validation" if pair.middle else "test"
+    return pl.Series(sides, dtype=SIDES).gather(cells)

@@ -1,0 +1,92 @@
+"""The history checks in Dagster, whose log says when the splits were built, audited and scored."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import dagster as dg
+
+from sensorleak_dagster.checks.base import Check
+from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.finding import Finding
+from sensorleak_dagster.history import HISTORY_CHECKS, Events, History, HoldoutReuse
+from sensorleak_dagster.orchestration import internals
+from sensorleak_dagster.orchestration.assets import Asset, AssetLike, SplitAssets, named
+from sensorleak_dagster.orchestration.loading import Dataset
+from sensorleak_dagster.orchestration.step import Declared, Examine, build_check_step
+
+HistoryLike: TypeAlias = History | str | os.PathLike[str]
+# Stored audits are observed under a key of their own: on an external asset, an observation would count as new data.
+AUDIT_LOG = dg.AssetKey("sensorleak_history")
+
+
+class HistoryWatch:
+    """What `history=` and `scored_by=` add to a set of leakage checks. Without them it adds nothing."""
+
+    def __init__(self, history: HistoryLike | None, scored_by: AssetLike | None, assets: SplitAssets) -> None:
+        self._assets = assets
+        self._history = history if history is None or isinstance(history, History) else History(history)
+        self._scorer = None if scored_by is None else Asset.of(scored_by)
+        if self._scorer and not self._history:
+            raise LeakageInputError("`scored_by` needs `history`, a folder or a URL in which to keep the count.")
+        if self._scorer and self._scorer.key in {asset.key for asset in assets.assets}:
+            raise LeakageInputError("`scored_by` names a split. Name the asset that scores a model on the splits.")
+        self.checks = [
+            check for check in HISTORY_CHECKS if self._history and (self._scorer or check is not HoldoutReuse)
+        ]
+
+    def run(self, dataset: Dataset, splits: Splits, checks: Sequence[Check]) -> list[Finding]:
+        """Store this audit, and run `checks`, which are among `self.checks`."""
+        if not (self._history and checks):
+            return []
+        built = filter(None, (part.materialization(dataset.context) for part in dataset.parts.values()))
+        events = Events(
+            materialized=max(map(_time_of, built), default=None),
+            audited=_last_audit(dataset),
+            scored=_scorings(dataset, self._scorer.key, self._history.keep_scorings) if self._scorer else (),
+        )
+        findings, as_of = self._history.examine(splits, checks, dataset.name, events)
+        if as_of != events.audited:
+            stored = dg.AssetObservation(AUDIT_LOG, partition=dataset.name, metadata={"as_of": str(as_of)})
+            dataset.context.op_execution_context.log_event(stored)
+        return findings
+
+    def scorer_checks(
+        self, declared: Sequence[Declared], examine: Examine, load: Callable[..., Any] | None
+    ) -> list[dg.AssetChecksDefinition]:
+        """`holdout_reuse` on the scoring asset too, since tuning runs that asset alone."""
+        reuse = [check for check in declared if check.name == HoldoutReuse.name]
+        if not (reuse and self._scorer and self._scorer.partitions_def == self._assets.partitions_def):
+            return []
+        return build_check_step(
+            HoldoutReuse.name, self._assets, reuse, examine, blocking=False, load=load, on=self._scorer
+        )
+
+
+def _time_of(record: dg.EventLogRecord) -> int:
+    return round(record.timestamp * 1_000_000)
+
+
+def _last_audit(dataset: Dataset) -> int | None:
+    wanted = dg.AssetRecordsFilter(AUDIT_LOG, asset_partitions=[dataset.name])
+    records = dataset.context.instance.fetch_observations(wanted, limit=1).records
+    observation = records[0].asset_observation if records else None
+    return int(str(observation.metadata["as_of"].value)) if observation else None
+
+
+def _scorings(dataset: Dataset, scorer: dg.AssetKey, most: int) -> list[int]:
+    """When the scoring asset was materialized. Unless both are partitioned, each time counts."""
+    graph, instance = internals.whole_graph(dataset.context), dataset.context.instance
+    if not internals.is_defined(graph, scorer):
+        raise LeakageInputError(f"`scored_by` names {named(scorer)}, which is not an asset. Check the key.")
+    partitions = None
+    if dataset.partition is not None and (defined := graph.get(scorer).partitions_def):
+        if dataset.partition not in defined.get_partition_keys(dynamic_partitions_store=instance):
+            raise LeakageInputError(
+                f"{named(scorer)} has no partition for this data set, so its scorings cannot be counted. "
+                "Partition it like the splits, or not at all."
+            )
+        partitions = [dataset.partition]
+    wanted = dg.AssetRecordsFilter(scorer, asset_partitions=partitions)
+    return list(map(_time_of, instance.fetch_materializations(wanted, limit=most).records))
