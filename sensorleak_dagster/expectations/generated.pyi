@@ -52,11 +52,31 @@ class ExpectSplitWindowsToNotOverlap(CheckExpectation, PolicyFields):
 class ExpectSplitsToHaveNoDuplicateRows(CheckExpectation, PolicyFields):
     """Expect that no held-out row is a copy of a train row."""
 
+class ExpectSplitWindowsToShareNoSamples(CheckExpectation, PolicyFields):
+    """Expect that no held-out window holds raw samples of a train window."""
+
+class ExpectSplitsToHaveNoNearDuplicates(CheckExpectation, PolicyFields):
+    """Expect that no held-out row is a near copy or a blend of train rows."""
+
+class ExpectSplitsToNotInterleave(CheckExpectation, PolicyFields):
+    """Expect that the splits do not interleave along a recording that has no time column."""
+
+class ExpectSplitsToShareNoHiddenGroups(CheckExpectation, PolicyFields):
+    """Expect that no undeclared subject or device is on both sides."""
+
+class ExpectLabelsToNotBeConfoundedWithBatches(CheckExpectation, PolicyFields):
+    """Expect that the label is not tied to the batch."""
+
 EXPECTATIONS: dict[str, type[CheckExpectation]]
 __all__ = [
+    "ExpectLabelsToNotBeConfoundedWithBatches",
     "ExpectSplitWindowsToNotOverlap",
+    "ExpectSplitWindowsToShareNoSamples",
     "ExpectSplitsToBeSpatiallySeparated",
     "ExpectSplitsToBeTimeOrdered",
     "ExpectSplitsToHaveDisjointEntities",
     "ExpectSplitsToHaveNoDuplicateRows",
+    "ExpectSplitsToHaveNoNearDuplicates",
+    "ExpectSplitsToNotInterleave",
+    "ExpectSplitsToShareNoHiddenGroups",
 ]

@@ -8,7 +8,7 @@ from great_expectations.expectations.row_conditions import Column
 
 from sensorleak_dagster import Policy
 from sensorleak_dagster import expectations as sle
-from sensorleak_dagster.expectations import batches
+from sensorleak_dagster.expectations import sql
 from tests.expectations.support import POLICY, audited, findings, only_finding, readings
 
 
@@ -35,7 +35,7 @@ class Database:
 @pytest.fixture(params=["sqlite", "postgres"])
 def database(request, context, tmp_path, monkeypatch):
     # So that every table comes in several pieces.
-    monkeypatch.setattr(batches, "ROWS_PER_FETCH", 2)
+    monkeypatch.setattr(sql, "ROWS_PER_FETCH", 2)
     url = f"sqlite:///{tmp_path}/data.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
     database = Database(context, url)
     yield database
@@ -103,7 +103,9 @@ def test_a_suite_reads_the_columns_in_use_once(database, queries, checks, column
     suite = sle.build_leakage_suite(Policy(time="time", entity="sensor", ignore="c"), checks=checks)
     queries.clear()
     batch.validate(suite)
-    reads = [query for query in queries if f"FROM {database.table}" in query and not query.endswith(("0 = 1", "false"))]
+    reads = [
+        query for query in queries if database.table in query and not query.startswith(("SELECT count", "SELECT *"))
+    ]
     assert [query.split(" FROM ")[0] for query in reads] == [f"SELECT {columns}"]
 
 
@@ -143,3 +145,10 @@ def test_the_types_of_postgresql(database):
     assert found["entity_overlap"]["evidence"][0]["entity"] == str(device)
     assert found["spatial_proximity"]["metrics"]["min_distance_km"] == pytest.approx(0.00111, rel=0.01)
     assert found["duplicate_rows"]["status"] == "clean"
+
+
+@pytest.mark.parametrize(("most", "status"), [(240, "clean"), (239, "unchecked")])
+def test_a_batch_past_the_limit_is_refused(database, monkeypatch, most, status):
+    monkeypatch.setattr(sql, "MOST_VALUES", most)
+    result = database.batch(readings(False)).validate(sle.ExpectSplitsToBeTimeOrdered(time="time"))
+    assert only_finding(result)["status"] == status

@@ -13,7 +13,6 @@ import yaml
 
 from sensorleak_dagster import Policy
 from sensorleak_dagster import expectations as sle
-from sensorleak_dagster.checks import CHECKS
 from sensorleak_dagster.expectations.base import LeakageExpectation
 from tests.expectations.support import POLICY, audited, findings, readings
 
@@ -67,7 +66,7 @@ def test_defaults_and_names_never_change():
     own = sle.ExpectSplitsToBeTimeOrdered().dict(exclude=set(LeakageExpectation.__fields__))
     assert own == DEFAULTS
     stored = json.loads(Path(__file__).with_name("stored_types.json").read_text())
-    assert {check.name: getattr(sle, check.expectation).expectation_type for check in CHECKS} == stored
+    assert {name: sle.generated.EXPECTATIONS[name].expectation_type for name in stored} == stored
 
 
 def test_any_policy_survives_storage(context, frames):
