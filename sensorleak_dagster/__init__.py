@@ -23,6 +23,7 @@ _HOMES = {
     "check_fitted": "inspection",
     "check_search": "inspection",
     "History": "history",
+    "LeakageAlert": "orchestration",
     "LeakageChecksComponent": "orchestration.component",
     "build_causality_check": "orchestration.object_checks",
     "build_fitted_check": "orchestration.object_checks",

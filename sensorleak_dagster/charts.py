@@ -37,13 +37,12 @@ class Trace:
 
 @dataclass(frozen=True)
 class Plot:
-    """Points or lines. `aspect` is the length of a unit of y over that of a unit of x, for maps."""
+    """Points or lines."""
 
     title: str
     x_axis: str
     y_axis: str
     traces: Sequence[Trace]
-    aspect: float | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Pieces of sentences. Users' text enters a sentence only through `quote` or `listing`."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 
 LONGEST_QUOTE = 60
 
@@ -30,6 +31,19 @@ def listing(names: Iterable[object], most: int = 5) -> str:
 def count(number: int, noun: str, plural: str | None = None) -> str:
     """For example "1 row" or "1,200 rows"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def duration(length: timedelta | float) -> str:
+    """For example "90 min" or "2 days"; a plain number stays one."""
+    if not isinstance(length, timedelta):
+        return f"{length:g}"
+    seconds = length.total_seconds()
+    if seconds % 86_400 == 0:
+        return count(int(seconds // 86_400), "day")
+    return next(
+        (f"{seconds / size:g} {unit}" for unit, size in (("h", 3_600), ("min", 60)) if seconds % size == 0),
+        f"{seconds:g} s",
+    )
 
 
 def verb(number: int, singular: str, plural: str) -> str:

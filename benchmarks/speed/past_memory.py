@@ -2,7 +2,7 @@
 
 python -m benchmarks.speed.past_memory polars|duckdb|spark [MILLIONS_OF_ROWS]
 
-Polars and DuckDB run in a process that is ended if it passes the cap. Spark runs on a master and two workers on loopback.
+The audit runs in a process that is ended if it passes the cap. Spark gets a master and two workers on loopback.
 """
 
 import os

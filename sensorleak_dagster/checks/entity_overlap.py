@@ -122,9 +122,8 @@ def _chart(splits: Splits, key: _Key) -> Bars:
         BarSeries(f"{pair.name}, also in train", "leak", (top["heldout"] * top["shared"]).to_list()),
     ]
     names = top.select(id_label(key.ids).cast(pl.String)).to_series().to_list()
-    return Bars(
-        f"Rows per {' / '.join(key.columns)}", "rows", names, [each for each in series if any(each.values)], True
-    )
+    title = f"Rows per {' / '.join(key.columns)}" + (f" ({len(names)} shown)" if len(names) == CHART_ENTITIES else "")
+    return Bars(title, "rows", names, [each for each in series if any(each.values)], stacked=True)
 
 
 def _summary(splits: Splits, keys: list[_Key], rows: int) -> str:

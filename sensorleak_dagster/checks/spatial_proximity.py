@@ -26,7 +26,7 @@ from sensorleak_dagster.wording import count, verb
 
 # How many held-out sites have their distance to train measured however far it is, for the median.
 PROBES = 1_000
-CHART_SITES = 600
+CHART_SITES = 250
 
 
 @dataclass(frozen=True)
@@ -164,9 +164,7 @@ class _Search(SiteBands):
             if sites.height:
                 sites = sites.gather_every(-(-sites.height // CHART_SITES))
                 traces.append(Trace(label, tone, sites[self.lon].to_list(), sites[self.lat].to_list()))
-        middle = float(np.mean([lat for trace in traces for lat in trace.y] or [0]))
-        aspect = 1 / max(math.cos(math.radians(middle)), 0.1)
-        return Plot("Where each split was measured", str(splits.policy.lon), str(splits.policy.lat), traces, aspect)
+        return Plot("Where each split was measured", str(splits.policy.lon), str(splits.policy.lat), traces)
 
 
 def _summary(splits: Splits, rows: int, metrics: dict[str, float]) -> str:

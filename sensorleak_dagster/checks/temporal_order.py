@@ -19,7 +19,7 @@ from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import CELL, Pair
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW
-from sensorleak_dagster.wording import quote, verb
+from sensorleak_dagster.wording import duration, quote, verb
 
 CHART_LANES = 6
 
@@ -144,7 +144,9 @@ class _Order:
 
 def _summary(splits: Splits, rows: int, tied_rows: int) -> str:
     policy = splits.policy
-    margins = [f"the {name} of {getattr(policy, name)}" for name in ("gap", "horizon") if getattr(policy, name)]
+    margins = [
+        f"the {name} of {duration(getattr(policy, name))}" for name in ("gap", "horizon") if getattr(policy, name)
+    ]
     owner = "its entity's" if rows <= 1 else "their entity's"
     boundary = (
         f"{owner if policy.time_scope == 'per_entity' else 'the'} last {quote(policy.time)} in {splits.train_name}"

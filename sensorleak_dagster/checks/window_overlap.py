@@ -59,11 +59,13 @@ class WindowOverlap(Check):
         affected = count_affected(splits, [each.windows for each in overlapping])
         pairs = sum(each.pairs for each in overlapping)
         stream = splits.policy.stream_columns
-        scope = f"that of {splits.train_row}" + (f" with the same {listing(stream)}" if stream else "")
-        summary = f"No {splits.heldout_name} window overlaps {scope}."
+        scope = splits.train_row + (f" with the same {listing(stream)}" if stream else "")
+        summary = f"No {splits.heldout_name} row overlaps the window of {scope}."
         if pairs:
-            overlap = verb(affected.rows, "has a window that overlaps", "have a window that overlaps")
-            summary = f"{share_of_heldout(splits, affected.rows)} {overlap} {scope} ({count(pairs, 'pair')})."
+            overlap = verb(affected.rows, "overlaps", "overlap")
+            summary = (
+                f"{share_of_heldout(splits, affected.rows)} {overlap} the window of {scope} ({count(pairs, 'pair')})."
+            )
         needed = dict(zip([windows.start, windows.end, *windows.ids], [*windows.columns, *stream], strict=True))
         return Measurement(
             found=pairs > 0,

@@ -85,7 +85,7 @@ def _more_than_train_repeats(matched_singles: int, population: Population) -> bo
     from scipy.special import pdtrc
 
     uses = train.select(pl.struct(pl.all()).unique_counts()).to_series()
-    expected = population.heldout_rows * (2 * (uses == 2).sum() + 1) * population.train_rows / train.height**2
+    expected = population.heldout_rows * (2 * int((uses == 2).sum()) + 1) * population.train_rows / train.height**2
     return bool(matched_singles >= _SURPLUS * expected and pdtrc(matched_singles - 1, expected) < CHANCE_SHARE / 10)
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from base64 import b64encode
+from collections.abc import Sequence
 from datetime import datetime
 from io import BytesIO
 from threading import Lock
@@ -15,11 +16,14 @@ from matplotlib.figure import Figure
 from sensorleak_dagster.charts import Bars, Chart, Plot, Position, Timeline
 from sensorleak_dagster.finding import Finding
 
-# Blue, orange and black differ in lightness too, and a leak also has a pattern or a shape of its own.
+# Blue, orange and dark red differ in lightness too, and a leak also has a pattern or a shape of its own.
 _COLOURS = {"train": "#56B4E9", "heldout": "#E69F00", "leak": "#7A0C0C"}
 _MARKERS = {"train": "o", "heldout": "s", "leak": "x"}
 _LEGEND = {"train": "train", "heldout": "held out", "leak": "leak"}
 _LONGEST_LABEL = 28
+_FEW_POINTS = 50
+# Under 60 KB as a `data:` address.
+MOST_BYTES = 44_000
 _STYLE: Any = {
     "font.size": 8,
     "axes.spines.top": False,
@@ -59,8 +63,12 @@ def draw(chart: Chart) -> bytes:
         entries = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
         if entries:
             figure.legend(entries.values(), entries, loc="outside right center", frameon=False)
-        image = BytesIO()
-        figure.savefig(image, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
+        # Crowded plots are embedded as pixels, as sharp as the size allows.
+        for dpi in (144, 96, 64, 32):
+            image = BytesIO()
+            figure.savefig(image, format="svg", dpi=dpi, metadata={"Date": None, "Creator": None})
+            if image.tell() <= MOST_BYTES:
+                break
     return image.getvalue()
 
 
@@ -75,28 +83,41 @@ def _fill(tone: str) -> dict[str, Any]:
     return {"facecolor": _COLOURS[tone], "hatch": "////" if tone == "leak" else None}
 
 
-def _numbers(axes: Axes, positions: list[Position]) -> list[float]:
-    """Positions as numbers, with the x axis set to show times as times."""
-    if not positions or not isinstance(positions[0], datetime):
-        return positions  # type: ignore[return-value]
-    locator = dates.AutoDateLocator(positions[0].tzinfo, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-    axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, positions[0].tzinfo))  # type: ignore[no-untyped-call]
-    return list(dates.date2num(positions))  # type: ignore[no-untyped-call]
+def _numbers(positions: Sequence[Position]) -> Any:
+    return dates.date2num(positions) if positions and isinstance(positions[0], datetime) else positions  # type: ignore[no-untyped-call]
+
+
+def _label_x_axis(axes: Axes, name: str, positions: list[Any]) -> None:
+    label = _label(name, 60)
+    if positions and isinstance(positions[0], datetime):
+        first = min(positions)
+        locator = dates.AutoDateLocator(first.tzinfo, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        # The formatter's own caption gives the date of the last tick, which misleads.
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, first.tzinfo, show_offset=False))  # type: ignore[no-untyped-call]
+        label += f", from {first:%Y-%m-%d}"
+    axes.set_xlabel(label)
+
+
+def _list_downwards(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), map(_label, names))
+    # Room for three, so that a lone bar stays a bar.
+    margin = max(3 - len(names), 0) / 2 + 0.5
+    axes.set_ylim(len(names) - 1 + margin, -margin)
 
 
 def _draw_timeline(axes: Axes, chart: Timeline) -> None:
     lanes = list(dict.fromkeys(span.lane for span in chart.spans))
-    edges = _numbers(axes, [edge for span in chart.spans for edge in (span.start, span.end)])
+    positions = [edge for span in chart.spans for edge in (span.start, span.end)]
+    edges = _numbers(positions)
     # An instant, or a leak of one row in millions, must still be seen.
     thinnest = (max(edges, default=0) - min(edges, default=0)) / 200 or 1e-3
     for span, start, end in zip(chart.spans, edges[::2], edges[1::2], strict=True):
         lane, width = lanes.index(span.lane), max(end - start, thinnest)
         axes.barh(lane, width, left=start, height=0.7, label=_LEGEND[span.tone], **_fill(span.tone))
     axes.use_sticky_edges = False
-    axes.set_yticks(range(len(lanes)), map(_label, lanes))
-    axes.invert_yaxis()
-    axes.set_xlabel(_label(chart.axis, 60))
+    _list_downwards(axes, lanes)
+    _label_x_axis(axes, chart.axis, positions)
 
 
 def _draw_plot(axes: Axes, chart: Plot) -> None:
@@ -105,17 +126,16 @@ def _draw_plot(axes: Axes, chart: Plot) -> None:
             {"linewidth": 1.2} if trace.joined else {"linestyle": "", "marker": _MARKERS[trace.tone]}
         )
         axes.plot(
-            _numbers(axes, list(trace.x)),
+            _numbers(trace.x),
             trace.y,
             color=_COLOURS[trace.tone],
             label=_label(trace.label),
-            markersize=5 if len(trace.y) < 60 else 2.5,
-            rasterized=len(trace.y) > 60,
+            markersize=5 if len(trace.y) <= _FEW_POINTS else 2.5,
+            rasterized=len(trace.y) > _FEW_POINTS,
             **style,
         )
-    if chart.aspect:
-        axes.set_aspect(chart.aspect, adjustable="datalim")
-    axes.set(xlabel=_label(chart.x_axis, 60), ylabel=_label(chart.y_axis, 20))
+    _label_x_axis(axes, chart.x_axis, [x for trace in chart.traces for x in trace.x])
+    axes.set_ylabel(_label(chart.y_axis, 20))
 
 
 def _draw_bars(axes: Axes, chart: Bars) -> None:
@@ -139,10 +159,9 @@ def _draw_bars(axes: Axes, chart: Bars) -> None:
             bases = [base + value for base, value in zip(bases, series.values, strict=True)]
     if upright:
         names = [_label(name, 12) for name in chart.categories]
-        slant: dict[str, Any] = {"rotation": 25, "ha": "right"} if sum(map(len, names)) > 60 else {}
+        slant: dict[str, Any] = {"rotation": 25, "ha": "right"} if max(map(len, names)) * len(names) > 60 else {}
         axes.set_xticks(range(len(names)), names, **slant)
         axes.set_ylabel(_label(chart.axis, 20))
     else:
-        axes.set_yticks(range(len(chart.categories)), map(_label, chart.categories))
-        axes.invert_yaxis()
+        _list_downwards(axes, chart.categories)
         axes.set_xlabel(_label(chart.axis, 60))
