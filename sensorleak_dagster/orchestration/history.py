@@ -1,11 +1,13 @@
 """The history checks in Dagster, whose log says when the splits were built, audited and scored."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import dagster as dg
 
+from sensorleak_dagster.auditing import choose_checks
+from sensorleak_dagster.checks import CHECKS
 from sensorleak_dagster.checks.base import Check
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
@@ -15,6 +17,7 @@ from sensorleak_dagster.orchestration import internals
 from sensorleak_dagster.orchestration.assets import Asset, AssetLike, SplitAssets, named
 from sensorleak_dagster.orchestration.loading import Dataset
 from sensorleak_dagster.orchestration.step import Declared, Examine, build_check_step
+from sensorleak_dagster.policy import Policy
 
 HistoryLike: TypeAlias = History | str | os.PathLike[str]
 # Stored audits are observed under a key of their own: on an external asset, an observation would count as new data.
@@ -35,6 +38,17 @@ class HistoryWatch:
         self.checks = [
             check for check in HISTORY_CHECKS if self._history and (self._scorer or check is not HoldoutReuse)
         ]
+
+    def choose(self, policy: Policy, names: str | Iterable[str] | None, model: Any) -> list[Check]:
+        """The table checks and history checks to run."""
+        among = self.checks if names is None else HISTORY_CHECKS
+        chosen, _ = choose_checks(policy, names, model, among=(*CHECKS, *among))
+        for check in chosen:
+            if type(check) not in (*CHECKS, *self.checks):
+                raise LeakageInputError(
+                    f"The check `{check.name}` needs `{'scored_by' if self._history else 'history'}`. Pass that too."
+                )
+        return chosen
 
     def run(self, dataset: Dataset, splits: Splits, checks: Sequence[Check]) -> list[Finding]:
         """Store this audit, and run `checks`, which are among `self.checks`."""
