@@ -69,7 +69,7 @@ def load_stored(context: Context, key: dg.AssetKey, partition: str | None) -> An
     kind: Any = output.dagster_type if output and not output.dagster_type.is_nothing else Any
     name = str(context.job_def.asset_layer.get_node_input_name(step.node_handle, key))
     wanted = dg.In(kind).to_definition(name)
-    if partition is None or (step.entity_partitions_def and context.partition_keys == [partition]):
+    if partition is None or (step.entity_partitions_def and step.has_partition_key and step.partition_key == partition):
         return next(step.step.step_input_named(name).source.load_input_object(step, wanted))
     return _load_partition(step, asset, wanted, partition)
 

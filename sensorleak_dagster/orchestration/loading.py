@@ -1,6 +1,6 @@
 """The data of one audit, found and loaded in a running step."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter, signature
 from typing import Any
@@ -13,9 +13,10 @@ from sensorleak_dagster.orchestration import internals
 from sensorleak_dagster.orchestration.assets import SplitAssets, named
 from sensorleak_dagster.orchestration.internals import Context
 from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.wording import listing, quote
+from sensorleak_dagster.wording import cause, listing, quote
 
 _OFFERED = ("context", "asset_key", "partition_key", "split")
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 class NeverMaterialized(LeakageInputError):
@@ -46,26 +47,26 @@ class Loader:
         if function is not None and not callable(function):
             raise LeakageInputError(f"`load` must be a function that returns a table, not {quote(function)}.")
         self._function = function or (lambda stored: stored)
+        self._signature = signature(self._function)
         self.resource_keys = internals.resource_parameters(self._function)
-        self._parameters = [
-            parameter
-            for parameter in signature(self._function).parameters.values()
-            if parameter.name in (*_OFFERED, *self.resource_keys)
-            or (parameter.default is Parameter.empty and parameter.kind < Parameter.VAR_POSITIONAL)
+        required = [
+            name
+            for name, parameter in self._signature.parameters.items()
+            if parameter.default is Parameter.empty and parameter.kind not in _VARIADIC
         ]
-        if len(unknown := [p.name for p in self._parameters if p.name not in (*_OFFERED, *self.resource_keys)]) > 1:
+        self._takes_stored = [name for name in required if name not in (*_OFFERED, *self.resource_keys)]
+        if len(self._takes_stored) > 1:
             raise LeakageInputError(
-                f"Cannot fill the parameters {listing(unknown)} of `load`. It may take {listing(_OFFERED)}, "
+                f"Cannot fill the parameters {listing(self._takes_stored)} of `load`. It may take {listing(_OFFERED)}, "
                 "resources annotated as in an asset, and one more for the value that the asset returned."
             )
 
-    def __call__(self, context: Context, part: Part, label: object = None) -> Any:
+    def __call__(self, context: Context, part: Part, label: object) -> Any:
         offered = dict(zip(_OFFERED, (context, part.key, part.partition, label), strict=True))
         offered |= {key: getattr(context.resources, key) for key in self.resource_keys}
-        stored = [_stored(context, part) for p in self._parameters if p.name not in offered]
-        call = signature(self._function).bind_partial()
-        call.arguments.update({p.name: offered[p.name] if p.name in offered else stored[0] for p in self._parameters})
-        call.apply_defaults()
+        offered |= {name: internals.load_stored(context, part.key, part.partition) for name in self._takes_stored}
+        call = self._signature.bind_partial()
+        call.arguments.update({name: offered[name] for name in self._signature.parameters if name in offered})
         return self._function(*call.args, **call.kwargs)
 
 
@@ -114,7 +115,7 @@ class Dataset:
                 raise never from None
             self.context.log.exception(f"Cannot load {part}.")
             raise LeakageInputError(
-                f"Cannot load {part}: {quote(type(error).__name__)}, {quote(error)}. The step's log has the traceback. "
+                f"Cannot load {part}: {cause(error)}. The step's log has the traceback. "
                 "If no IO manager stores the asset, pass `load=`."
             ) from error
         if value is None:
@@ -133,15 +134,20 @@ def datasets_of_run(context: Context, splits: SplitAssets, loader: Loader) -> li
     elif dimension := splits.split_partitions:
         along = partitions.get_partitions_def_for_dimension(dimension)
         labels = along.get_partition_keys(dynamic_partitions_store=context.instance)
-        for partition in context.partition_keys:
+        for partition in _partitions_of_run(context, key, partitions):
             place = partitions.get_partition_key_from_str(partition).keys_by_dimension
             rest = "|".join(value for name, value in place.items() if name != dimension)
             groups[rest] = {label: Part(key, dg.MultiPartitionKey({**place, dimension: label})) for label in labels}
     else:
-        for each in context.partition_keys if partitions else [None]:
+        for each in _partitions_of_run(context, key, partitions) if partitions else [None]:
             groups[each] = {label: Part(asset.key, each) for label, asset in splits.by_label.items()}
     return [Dataset(context, parts, partition, loader) for partition, parts in groups.items()]
 
 
-def _stored(context: Context, part: Part) -> Any:
-    return internals.load_stored(context, part.key, part.partition)
+def _partitions_of_run(context: Context, key: dg.AssetKey, partitions: "dg.PartitionsDefinition[str]") -> Sequence[str]:
+    if context.has_partition_key or context.has_partition_key_range:
+        return context.partition_keys
+    # The UI's "Execute all" names none, and nor does the job of a model that reads every partition.
+    every = partitions.get_partition_keys(dynamic_partitions_store=context.instance)
+    statuses = context.instance.get_status_by_partition(key, every, partitions) or {}
+    return [partition for partition in every if statuses.get(partition)] or every[-1:]

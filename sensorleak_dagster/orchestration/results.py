@@ -50,8 +50,8 @@ def _description(finding: Finding, notes: Sequence[str]) -> str:
     sentences = [markdown(" ".join([finding.summary, *notes]))]
     if not finding.passed:
         sentences.append(f"**Remedy:** {markdown(finding.remedy)}")
-    # The UI folds a long description, so the sentences share a paragraph to leave room for the picture.
-    return "\n\n".join(filter(None, [" ".join(sentences), _picture(finding)]))
+    # The UI folds a long description. A line break leaves more room for the picture than a new paragraph would.
+    return "\n\n".join(filter(None, ["  \n".join(sentences), _picture(finding)]))
 
 
 def _picture(finding: Finding) -> str | None:

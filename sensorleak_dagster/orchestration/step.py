@@ -1,5 +1,6 @@
 """One step that examines the splits and files a result wherever Dagster will look for it."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -15,7 +16,7 @@ from sensorleak_dagster.orchestration.internals import Context
 from sensorleak_dagster.orchestration.loading import Dataset, Loader, NeverMaterialized, Part, datasets_of_run
 from sensorleak_dagster.orchestration.results import AUDITED, check_result
 from sensorleak_dagster.policy import Policy, Severity
-from sensorleak_dagster.verdict import unchecked
+from sensorleak_dagster.verdict import not_examined
 
 # Takes a data set and the names of the selected checks, and gives a result for each, with its `check_name`.
 Examine = Callable[[Dataset, Sequence[str]], Iterable[dg.AssetCheckResult]]
@@ -34,9 +35,6 @@ class Declared:
     def of(cls, check: Check, policy: Policy) -> Self:
         return cls(check.name, f"Checks that {check.claim}.", check.severity(policy))
 
-    def severity(self, _: object) -> Severity:
-        return self.worst
-
 
 def build_check_step(
     name: str,
@@ -54,19 +52,21 @@ def build_check_step(
         wiring.verify_partitions(splits, splits.assets[0].partitions_def)
     if on and splits.partitions_def != on.partitions_def:
         raise LeakageInputError("The data and the checked asset are not partitioned alike. Partition both, or neither.")
-    specs = [
-        dg.AssetCheckSpec(
-            check.name,
-            asset=target.key,
-            description=check.description,
-            blocking=blocking and check.worst == "error",
-            partitions_def=splits.partitions_def,
-            # Splits do not name each other here. So where one is made from another, Dagster can cut the step in two.
-            additional_deps=[asset.key for asset in splits.assets if on and asset.key != on.key],
-        )
-        for target in targets
-        for check in checks
-    ]
+    # Dagster calls partitioned checks a preview, and the user has no other choice to make.
+    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+        specs = [
+            dg.AssetCheckSpec(
+                check.name,
+                asset=target.key,
+                description=check.description,
+                blocking=blocking and check.worst == "error",
+                partitions_def=splits.partitions_def,
+                # Splits do not name each other, so that Dagster can cut the step where one is made from another.
+                additional_deps=[asset.key for asset in splits.assets if on and asset.key != on.key],
+            )
+            for target in targets
+            for check in checks
+        ]
 
     @dg.multi_asset_check(
         name=f"{targets[0].key.to_python_identifier()}_{name}",
@@ -170,7 +170,7 @@ class _Run:
         return [*results.values(), *self._unexamined([name for name in self.checks if name not in results], failure)]
 
     def _unexamined(self, names: Iterable[str], error: BaseException) -> list[dg.AssetCheckResult]:
-        findings = [unchecked(self.checks[name], Policy(), error) for name in names]  # type: ignore[arg-type]
+        findings = [not_examined(name, self.checks[name].worst, error) for name in names]
         if isinstance(error, NeverMaterialized):
             findings = [replace(finding, severity="warn", remedy="Materialize every split.") for finding in findings]
         return [check_result(finding) for finding in findings]

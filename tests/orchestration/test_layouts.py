@@ -118,3 +118,53 @@ def test_a_consumer_that_would_not_wait_for_a_derived_split_is_refused(location)
         location.define([*assets, consumer("train")], entity_checks(splits))
     location.define([*assets, consumer("train")], entity_checks(splits, blocking=False))
     assert location.run().statuses == BOTH_LEAK
+
+
+def test_a_step_cut_for_the_sake_of_other_splits_lets_no_consumer_slip_past(location):
+    sensors = {"train": "ab", "validation": "cd", "test": "bc"}
+    splits, assets = derived_splits(sensors, "train", "test", through_scaler=False)
+    splits["validation"] = source("validation", sensors)
+    location.define([*assets, splits["validation"], consumer("validation")], entity_checks(splits))
+    run = location.run()
+    assert "model" not in run.built
+    assert "Add `test` to the `deps`" in run.results[0].description
+
+
+def test_the_job_of_a_model_can_audit_first(location):
+    windows = dg.asset(name="windows")(lambda: labelled("ab", "bc"))
+    location.define([windows, consumer(windows)], entity_checks(windows))
+    location.run()
+    assert location.run("model").built == {"model"}
+    assert location.run(dg.AssetSelection.assets("model") | dg.AssetSelection.checks_for_assets(windows)).built == set()
+
+
+def test_a_mistyped_key_is_refused(location):
+    with pytest.raises(LeakageInputError, match=r"No asset has the key `windwos`.* Did you mean `windows`"):
+        location.define([dg.AssetSpec("windows")], entity_checks("windwos"))
+
+
+def test_an_optional_split_with_a_step_of_its_own_is_refused(location):
+    splits = {"train": source("train", {}), "test": source("test", {}, output_required=False)}
+    with pytest.raises(LeakageInputError, match="`test` is an optional output"):
+        location.define(splits.values(), entity_checks(splits))
+
+
+@pytest.mark.parametrize(
+    ("splits", "advice"),
+    [
+        (readings("ab"), "`DataFrame` is not an asset"),
+        ({"train": "windows"}, "two or more labels"),
+        ({"train": "windows", "test": "windows"}, "an asset of its own"),
+        ({"train": "train", "tests": splitter({"train": "", "test": ""})}, "Did you mean `test`"),
+        (
+            {
+                "train": dg.AssetSpec("a"),
+                "test": dg.AssetSpec("b", partitions_def=dg.StaticPartitionsDefinition(["x"])),
+            },
+            "not partitioned alike",
+        ),
+    ],
+)
+def test_splits_that_make_no_sense_are_refused(splits, advice):
+    with pytest.raises(LeakageInputError, match=advice):
+        entity_checks(splits)

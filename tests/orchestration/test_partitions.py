@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from sensorleak_dagster import LeakageInputError
-from tests.orchestration.support import consumer, entity_checks, labelled, readings
+from tests.orchestration.support import CHECK, Run, consumer, entity_checks, labelled, readings
 
 MONDAY, TUESDAY = "2024-01-01", "2024-01-02"
 DAYS = dg.DailyPartitionsDefinition(MONDAY, end_date="2024-01-03")
@@ -75,6 +75,18 @@ def test_a_later_clean_day_does_not_hide_a_leaky_one(stored):
     assert stored.run(partition_key=MONDAY).built == {"windows"}
     assert stored.run(partition_key=TUESDAY).built == {"windows", "model"}
     assert stored.passed_by_partition("windows") == {MONDAY: False, TUESDAY: True}
+
+
+def test_a_run_that_names_no_partition_audits_all_that_exist(stored):
+    windows = daily_windows()
+    stored.define([windows, consumer(windows)], entity_checks(windows))
+    for day in (MONDAY, TUESDAY):
+        stored.run(dg.AssetSelection.assets(windows).without_checks(), partition_key=day)
+    job = stored.defs.resolve_implicit_global_asset_job_def().get_subset(
+        asset_selection={dg.AssetKey("model")}, asset_check_selection={dg.AssetCheckKey(windows.key, CHECK)}
+    )
+    run = Run(job.execute_in_process(instance=stored.instance, raise_on_error=False))
+    assert (run.statuses, run.built) == ({("windows", MONDAY): "leak", ("windows", TUESDAY): "clean"}, set())
 
 
 def test_a_partition_in_memory(location):

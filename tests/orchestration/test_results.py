@@ -1,0 +1,116 @@
+"""What a result holds, and how the step runs."""
+
+from dataclasses import replace
+
+import dagster as dg
+import numpy as np
+import pandas as pd
+import pytest
+
+from sensorleak_dagster import Finding, Policy, audit, build_leakage_checks
+from sensorleak_dagster.checks.entity_overlap import EntityOverlap
+from sensorleak_dagster.orchestration.results import check_result
+from tests.orchestration.support import CHECK, POLICY, consumer, entity_checks, labelled, source
+
+EXACT = ["temporal_order", "entity_overlap", "spatial_proximity", "window_overlap", "duplicate_rows"]
+EVERY_ROLE = Policy(time="end", entity="sensor", lat="lat", lon="lon", window_start="start", window_end="end")
+
+
+def leaky_in_every_way(rows):
+    random = np.random.default_rng(0)
+    train = pd.DataFrame(random.random((rows, 5)), columns=["lat", "lon", "start", "x", "y"])
+    train = train.assign(end=train["start"] + 1, sensor=np.arange(rows) // 2)
+    return pd.concat([train.assign(split="train"), train.assign(split="test")])
+
+
+def results_on(location, table, policy, checks):
+    windows = dg.asset(name="windows")(lambda: table)
+    location.define([windows], build_leakage_checks(windows, policy, checks=checks))
+    return {result.check_name: result for result in location.run().results}
+
+
+def test_results_match_the_audit_and_stay_small(location):
+    table = leaky_in_every_way(20_000)
+    results = results_on(location, table, EVERY_ROLE, EXACT)
+    for finding in audit(table, EVERY_ROLE, checks=EXACT).findings:
+        result = results[finding.check]
+        assert Finding(**result.metadata["finding"].value) == finding
+        assert result.metadata["affected_rows"].value == finding.affected_rows > 0
+        assert len(result.metadata["evidence"].records) == 20
+        assert "](data:image/" in result.description
+        assert len(result.description) < 60_000
+        assert len(dg.serialize_value(dict(result.metadata))) < 20_000
+
+
+def test_a_crash_loses_no_other_result(location, monkeypatch):
+    monkeypatch.setattr(EntityOverlap, "measure", lambda *_: 1 / 0)
+    results = results_on(location, leaky_in_every_way(50), EVERY_ROLE, EXACT)
+    statuses = {name: result.metadata["status"].value for name, result in results.items()}
+    assert statuses == {**dict.fromkeys(EXACT, "leak"), CHECK: "unchecked"}
+    assert "ZeroDivisionError" in results[CHECK].description
+
+
+def test_a_picture_that_fails_loses_no_result():
+    finding = replace(audit(labelled("ab", "bc"), POLICY, checks=CHECK)[CHECK], _chart=lambda: 1 / 0)
+    result = check_result(finding)
+    assert not result.passed
+    assert result.description.startswith("1 of 2 test ids")
+
+
+def test_rows_that_were_left_out_are_named(location):
+    table = labelled("abz", "cd").assign(split=["train", "train", "spare", "test", "test"])
+    result = results_on(location, table, POLICY.replace(order=["train", "test"]), [CHECK])[CHECK]
+    assert result.passed
+    assert "none of the splits: 1 row" in result.description.replace("\\", "")
+
+
+def test_users_text_and_large_ids_stay_as_they_are(location):
+    column, ids = "![x](x.png)|`*", [2**53 + 1, 7]
+    table = pd.DataFrame({column: ids * 2, "split": ["train", "train", "test", "test"]})
+    result = results_on(location, table, Policy(entity=column), [CHECK])[CHECK]
+    assert "`![x](x.png)|'*`" in result.description
+    assert {str(record.data["entity"]) for record in result.metadata["evidence"].records} == set(map(str, ids))
+    assert str(ids[0]) in [record.data["entity"] for record in result.metadata["evidence"].records]
+
+
+@pytest.mark.parametrize(("policy", "blocking"), [(Policy(entity="sensor"), True), (POLICY, False)])
+def test_warnings_and_non_blocking_errors_let_the_model_train(location, policy, blocking):
+    windows = dg.asset(name="windows")(lambda: labelled("ab", "bc"))
+    location.define([windows, consumer(windows)], entity_checks(windows, policy, blocking=blocking))
+    run = location.run()
+    assert (run.statuses, run.built) == ({"windows": "leak"}, {"windows", "model"})
+
+
+def test_one_step_loads_once_and_can_run_a_single_check(location):
+    loads = []
+    windows = dg.AssetSpec("windows")
+    checks = build_leakage_checks(
+        windows, EVERY_ROLE, checks=EXACT, load=lambda: loads.append(1) or leaky_in_every_way(9)
+    )
+    location.define([windows], checks)
+    run = location.run(dg.AssetSelection.all_asset_checks())
+    assert (len(run.steps), len(loads), len(run.results)) == (1, 1, 5)
+    single = location.run(dg.AssetSelection.checks(dg.AssetCheckKey(windows.key, CHECK)))
+    assert [result.check_name for result in single.results] == [CHECK]
+
+
+def test_two_calls_can_share_an_asset(location):
+    windows = dg.asset(name="windows")(lambda: labelled("ab", "cd"))
+    location.define(
+        [windows], [*entity_checks(windows), *build_leakage_checks(windows, POLICY, checks="duplicate_rows")]
+    )
+    assert {result.check_name for result in location.run().results} == {CHECK, "duplicate_rows"}
+
+
+def job_in_processes():
+    sensors = {"train": "ab", "test": "bc"}
+    splits = {name: source(name, sensors) for name in sensors}
+    job = dg.define_asset_job("job", executor_def=dg.multiprocess_executor)
+    defs = dg.Definitions([*splits.values(), consumer("train")], asset_checks=entity_checks(splits), jobs=[job])
+    return defs.resolve_job_def("job")
+
+
+def test_the_multiprocess_executor():
+    with dg.instance_for_test() as instance, dg.execute_job(dg.reconstructable(job_in_processes), instance) as result:
+        assert [check.metadata["status"].value for check in result.get_asset_check_evaluations()] == ["leak", "leak"]
+        assert not result.asset_materializations_for_node("model")
