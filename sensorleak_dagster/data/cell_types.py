@@ -1,6 +1,5 @@
 """Columns of text as numbers, flags or text. Dates stay text, for `date_text` to settle."""
 
-from itertools import chain
 from typing import TypeVar
 
 import polars as pl
@@ -139,8 +138,9 @@ def _refuse_spoilt(text: pl.Series, marks: str) -> None:
 
 def _decimal_marks(text: pl.DataFrame, separator: str | None) -> str:
     """Point and comma, the file's own first. It decides whether `1,234` is above a thousand."""
-    sample = text.gather_every(1 + text.height * text.width // _SAMPLE_CELLS)
-    cells = pl.Series(list(chain.from_iterable(sample.iter_rows())), dtype=pl.String)
+    # `gather_every` is slow on thousands of columns.
+    rows = range(0, text.height, 1 + text.height * text.width // _SAMPLE_CELLS)
+    cells = pl.Series([cell for row in text[list(rows)].rows() for cell in row], dtype=pl.String)
     by_point, by_comma = (_plain(cells, mark).is_not_null() for mark in ".,")
     if by_point.sum() != by_comma.sum():
         return ".," if by_point.sum() > by_comma.sum() else ",."
