@@ -40,6 +40,7 @@ MEANINGS = {
 def leaklint(features, target, heldout):
     from leaklint import detect_leakage
 
+    features = features.fillna(features.median(numeric_only=True))
     sides = [None if part is None else part[side] for side in (~heldout, heldout) for part in (features, target)]
     report = detect_leakage(*sides, enable_near_dup=True)
     return [finding.detector for finding in report.findings if finding.severity in ("high", "medium")]

@@ -31,7 +31,7 @@ MOST_COMBINATIONS = 1_000_000
 MEDIAN_ROWS = 20_000
 CHART_BATCHES = 12
 _SHOWN_CLASSES = 3
-_ON_BATCH = "rows_of_batch"
+_ON_BATCH = "__sl_on_batch"
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ def _measure_ties(splits: Splits, table: _Table, spanning: Spanning) -> Measurem
         excuse="This is allowed, as each class has many batches and none is on both sides." if ample else None,
         exact=table.exact,
         severity="warn" if ties else None,
-        details=lambda limit: table.counts.rename({ROWS: "rows"}).slice(0, limit),
+        details=lambda limit: table.counts.drop(_ON_BATCH).rename({ROWS: "rows"}).slice(0, limit),
         chart=lambda: table.chart(ties),
     )
 

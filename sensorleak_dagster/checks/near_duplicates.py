@@ -56,7 +56,7 @@ class NearDuplicates(Check):
             summary = "The numeric features take too few different values for rows to be near copies."
             return Measurement(found=False, summary=summary + notes, metrics=metrics, exact=not notes)
 
-        around = Neighbourhoods(table.points, table.heldout)
+        around = Neighbourhoods(table.points, table.origin, table.heldout)
         copies = table.matches(table.without_histories(around.clumps()), len(table.heldout), 1, "near copy")
         blends = table.matches(around.lines(), len(around.pilot), _FEWEST_BLENDS, "blend")
         matches = first_matches([copies, blends])
@@ -87,10 +87,10 @@ class _Table:
         most_rows = MOST_VALUES // values_per_row(splits, features)
         self.rows = splits.sample(*features, *others, *self._entity, rows=most_rows)
         points = as_points(self.rows.select(features), axes)
-        values, self.sources = points.values, list(dict.fromkeys(points.sources))
+        values, self.origin, self.sources = points.values, points.origin, list(dict.fromkeys(points.sources))
         if others:
             tags = self.rows.select(others).hash_rows().to_numpy() / 2.0**64 * TAG_WIDTH
-            values = np.column_stack([values, tags])
+            values, self.origin = np.column_stack([values, tags]), np.append(self.origin, 0)
         keys = pl.DataFrame(values).hash_rows().to_numpy() if values.size else np.zeros(len(values))
         _, self._first, self._point = np.unique(keys, return_index=True, return_inverse=True)
         # In table order, which unlike the order of hashes is the same in every release of Polars.

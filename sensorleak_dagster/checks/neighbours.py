@@ -17,12 +17,16 @@ NEIGHBOURS = 32
 # A near copy is at most this share of a neighbourhood's radius away.
 NEAR = 0.15
 # Of the matches that are reported, chance may be expected to account for this share.
-CHANCE_SHARE = 0.05
+CHANCE_SHARE = 0.2
 PILOT_POINTS = 1_000
 # Beyond this many pairs of points, the search skips cells that could at best hold a somewhat nearer neighbour.
 MOST_EXACT_PAIRS = 20_000_000
 # An axis this narrow only keeps apart rows that differ in something other than their numbers. It is no evidence.
 TAG_WIDTH = 1e-6
+# Coarse features often come from one source, as the sines and cosines of the hour and the weekday do.
+_COARSE_AXES_PER_SOURCE = 4
+# However tight they are, this many crowds are expected of chance, so that it takes four to convince.
+_CROWDS_BY_CHANCE = 0.1
 _SLACK = 4.0
 _CHUNK = 20_000
 _TINY = 1e-12
@@ -42,10 +46,10 @@ class Links:
 class Neighbourhoods:
     """The surroundings of the `heldout` among some distinct `points`, whatever side their neighbours are on."""
 
-    def __init__(self, points: Array, heldout: Array) -> None:
+    def __init__(self, points: Array, origin: Array, heldout: Array) -> None:
         from scipy.spatial import KDTree
 
-        self.points, self.heldout = points, heldout
+        self.points, self.origin, self.heldout = points, origin, heldout
         self.exact = len(points) * len(heldout) <= MOST_EXACT_PAIRS
         self._tree = KDTree(points, leafsize=24, balanced_tree=False, compact_nodes=False)
         self._size = min(NEIGHBOURS, len(points) - 1)
@@ -69,7 +73,6 @@ class Neighbourhoods:
         lengths = self.distances
         directions = offsets / lengths[:, :, None]
         cosines = directions @ directions.transpose(0, 2, 1)
-        dimension = self._size**2 / (cosines**2).sum(axis=(1, 2))
         near, far = np.triu_indices(self._size, 1)
         cosine, ratio = cosines[:, near, far], lengths[:, near] / lengths[:, far]
         # Two points that all but coincide are on one line with any third.
@@ -79,8 +82,11 @@ class Neighbourhoods:
         first, along = offsets[each, near[best]], directions[each, far[best]]
         off_line = np.linalg.norm(first - along * (first * along).sum(axis=1, keepdims=True), axis=1) + _TINY
         sine = off_line / lengths[each, near[best]]
-        per_axis = self._evidence_per_axis(self.pilot, off_line, np.abs(first))
-        evidence = np.minimum((1 - dimension) * np.log(sine), per_axis.sum(axis=1) - per_axis.max(axis=1))
+        # Only the axes that the line moves along can tell: the others agree because they are coarse or constant.
+        moved = np.abs(first) > TAG_WIDTH
+        blur = np.maximum(off_line, self._widths(self.pilot).max(axis=1, where=moved, initial=0))
+        sharpness = np.log(np.maximum(lengths[each, near[best]] / blur, 1))
+        evidence = (_spread_dimension(offsets * moved[:, None]) - 1) * sharpness
         kept = apart[each, best] & (sine < NEAR / 10)
         partners = np.take_along_axis(self._neighbours, np.column_stack([near[best], far[best]]), axis=1)
         return Links(self.pilot[kept], partners[kept], evidence[kept] - np.log(len(near)), off_line[kept] / self.radius)
@@ -112,28 +118,40 @@ class Neighbourhoods:
         evidence = spacings * np.log1p(gaps[each, members - 1] * dimension / np.maximum(spacings, 1))
         kept = evidence > -np.log(CHANCE_SHARE)
         each, members = each[kept], members[kept]
-        per_axis = self._evidence_per_axis(which[kept], inner[each, members - 1], outer[each, members - 1, None])
-        evidence = np.minimum(evidence[kept], per_axis.sum(axis=1)) - np.log(members * (members + 1))
+        by_axes = self._evidence_of_axes(
+            which[kept], neighbours[kept, 0], inner[each, members - 1], outer[each, members - 1]
+        )
+        # A gap after more neighbours is far less likely than this, so trying every size at most doubles the chance.
+        evidence = np.minimum(evidence[kept], by_axes) - np.log(2)
+        # One crowd is a state that a sensor rests in. Only several are the work of a procedure.
+        evidence[members > 2] = np.minimum(evidence[members > 2], np.log(len(self.heldout) / _CROWDS_BY_CHANCE))
         partners = np.where(np.arange(largest) < members[:, None], neighbours[kept, :largest], -1)
         return which[kept], partners, evidence, distances[kept, 0] / self.radius
 
-    def _evidence_per_axis(self, which: Array, near: Array, far: Array) -> Array:
-        """To agree on an axis says no more than its values allow, if they are coarse, common, filled in or clipped."""
+    def _evidence_of_axes(self, which: Array, partners: Array, near: Array, far: Array) -> Array:
+        """A second bound, from what it says that two points are `near` on each axis when the next is `far`."""
+        values, near = self.points[which], near[:, None]
+        evidence = np.log(np.maximum(far[:, None] / np.maximum(self._widths(which), near), 1))
+        idle = np.abs(values - self.origin) <= 2 * near
+        coarse = [2 * np.count_nonzero(np.diff(ordered) > TAG_WIDTH) < len(ordered) for ordered in self._levels]
+        alike = (np.abs(values - self.points[partners]) <= TAG_WIDTH) & coarse
+        return np.asarray((evidence * ~idle / np.where(alike, _COARSE_AXES_PER_SOURCE, 1)).sum(axis=1))
+
+    def _widths(self, which: Array) -> Array:
+        """How exactly each value places its point: poorly if it is coarse or common, not if filled in or clipped."""
         values = self.points[which]
         widths = np.empty_like(values)
-        for axis, (ordered, step) in enumerate(self._levels):
+        for axis, ordered in enumerate(self._levels):
+            steps = np.diff(ordered)
+            step = steps.min(where=steps > TAG_WIDTH / 1000, initial=1) if np.ptp(ordered) > TAG_WIDTH else np.inf
             equal = ordered.searchsorted(values[:, axis], "right") - ordered.searchsorted(values[:, axis])
             widths[:, axis] = np.maximum(step, (equal - 1) / len(ordered) * np.sqrt(2 * np.pi))
-        widths[(values == 0) | (np.abs(values) == FARTHEST)] = np.inf
-        return np.log(np.maximum(far / np.maximum(widths, near[:, None]), 1))
+        return np.where((values == 0) | (np.abs(values) == FARTHEST), np.inf, widths)
 
     @cached_property
-    def _levels(self) -> list[tuple[Array, float]]:
-        """For each axis, a sorted sample and the least step between its values."""
-        ordered = np.sort(self.points[:: len(self.points) // _CHUNK + 1].T, axis=1)
-        steps = np.diff(ordered, axis=1)
-        least = np.where(np.ptp(ordered, axis=1) > TAG_WIDTH, steps.min(axis=1, where=steps > _TINY, initial=1), np.inf)
-        return list(zip(ordered, least, strict=True))
+    def _levels(self) -> Array:
+        """A sorted sample of each axis."""
+        return np.sort(np.ascontiguousarray(self.points[:: len(self.points) // _CHUNK + 1].T), axis=1)
 
 
 def least_evidence(crossing: Array, one_sided: Array, trials: int, fewest: int) -> float:
@@ -149,6 +167,13 @@ def least_evidence(crossing: Array, one_sided: Array, trials: int, fewest: int) 
     alike = np.searchsorted(np.sort(-one_sided), -evidence / 2, "right")
     passing = (log_chance <= np.log(FALSE_ALARMS / (groups * (groups + 1)))) & (groups >= np.maximum(fewest, alike / 2))
     return float(evidence[passing & (log_expected <= np.log(CHANCE_SHARE * groups))].min(initial=np.inf))
+
+
+def _spread_dimension(offsets: Array) -> Array:
+    """The number of directions that each point's neighbours spread in: the participation ratio of their offsets."""
+    directions = offsets / (np.linalg.norm(offsets, axis=2, keepdims=True) + _TINY)
+    cosines = directions @ directions.transpose(0, 2, 1)
+    return np.asarray(np.trace(cosines, axis1=1, axis2=2) ** 2 / ((cosines**2).sum(axis=(1, 2)) + _TINY))
 
 
 def _dimension(distances: Array, skipped: Array | int) -> Array:

@@ -1,6 +1,8 @@
 """Rows as points in a space where every feature weighs alike, and no spike or null rules a distance."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -11,15 +13,17 @@ from sensorleak_dagster.data.splits import Splits
 MOST_AXES = 96
 # In standard deviations from the median.
 FARTHEST = 6.0
-_SCALING_ROWS = 20_000
+_SCALING_ROWS = 5_000
+_CODE_GAP = 3
 
 
 @dataclass(frozen=True)
 class Points:
-    """`values` has one row per point. `sources` names the feature behind each of its axes."""
+    """`values` has one row per point. `sources` names the feature behind each axis, and `origin` is their zero."""
 
     values: Array
     sources: list[str]
+    origin: Array
 
 
 def point_features(splits: Splits, most: int = MOST_AXES) -> list[str]:
@@ -28,7 +32,7 @@ def point_features(splits: Splits, most: int = MOST_AXES) -> list[str]:
 
 
 def as_points(rows: pl.DataFrame, most: int = MOST_AXES) -> Points:
-    """Scale each column that varies. A null takes the median, and windows give about `most` axes in all."""
+    """Scale each column that varies. A null, or a code for one, takes the median. Windows give about `most` axes."""
     windows = [column for column in rows if column.dtype.is_nested()]
     numbers = rows.drop(column.name for column in windows)
     parts, sources = [as_matrix(numbers)], numbers.columns
@@ -37,13 +41,27 @@ def as_points(rows: pl.DataFrame, most: int = MOST_AXES) -> Points:
         parts.append(samples[:, evenly(range(samples.shape[1]), max(most // len(windows), 1))])
         sources += [column.name] * parts[-1].shape[1]
     values = np.hstack(parts) if windows else parts[0]
-    centre, spread = _centre_and_spread(values[:: len(values) // _SCALING_ROWS + 1])
+    some = values[:: len(values) // _SCALING_ROWS + 1]
+    for codes in _fill_values(some):
+        if not np.isnan(codes).all():
+            values[values == codes] = np.nan
+    centre, spread = _centre_and_spread(some)
     varies = spread > 0
-    values = values if varies.all() else values[:, varies]
-    values -= centre[varies]
-    values /= spread[varies]
+    values, centre, spread = values if varies.all() else values[:, varies], centre[varies], spread[varies]
+    values -= centre
+    values /= spread
     values[np.isnan(values)] = 0
-    return Points(values.clip(-FARTHEST, FARTHEST, out=values), np.array(sources, dtype=object)[varies].tolist())
+    values.clip(-FARTHEST, FARTHEST, out=values)
+    return Points(values, list(compress(sources, varies)), (-centre / spread).clip(-FARTHEST, FARTHEST))
+
+
+def _fill_values(values: Array) -> Iterator[Array]:
+    """The lowest and then the highest value of each column where it is a code such as -999, far from all others."""
+    for sign in (1, -1):
+        lowest = np.fmin.reduce(sign * values, axis=0)
+        rest = np.where(sign * values > lowest, sign * values, np.nan)
+        low, high = np.fmin.reduce(rest, axis=0), np.fmax.reduce(rest, axis=0)
+        yield np.where((low < high) & (low - lowest > _CODE_GAP * (high - low)), sign * lowest, np.nan)
 
 
 def _centre_and_spread(values: Array) -> tuple[Array, Array]:

@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import KFold
+
+from sensorleak_dagster import Policy, audit
+from tests.checks.rows import last_fifth, noise, table, walk
+from tests.support import fifth, finding
+
+
+def check(data, **policy):
+    return finding("shuffled_stream", data, **policy)
+
+
+@pytest.mark.parametrize("rows", [500, 30_000])
+def test_counts_every_held_out_row_beside_train(rows):
+    heldout = np.random.default_rng(0).random(rows) < 0.4
+    found = check(table(walk(rows, 3), split=np.where(heldout, "test", "train")))
+    train = np.pad(~heldout, 1)
+    details = found.details()
+    assert details["test_row"].tolist() == np.flatnonzero(heldout & (train[:-2] | train[2:])).tolist()
+    assert ((details["test_row"] - details["train_row"]).abs() == 1).all()
+    assert not heldout[details["train_row"]].any()
+    assert (found.affected_rows, found.exact) == (len(details), rows == 500)
+
+
+def test_names_the_smooth_features_among_noise():
+    assert set(check(table(np.hstack([noise(2_000, 20), walk(2_000, 2)]))).columns) == {"x20", "x21"}
+
+
+def test_slow_drift_under_noise():
+    assert check(table(walk(10_000, 6) / 4 + noise(10_000, 6, seed=1))).status == "leak"
+
+
+def test_blocks_are_clean():
+    for split in (last_fifth(2_000), np.where(np.arange(2_000) // 50 % 5, "train", "test")):
+        assert "blocks" in check(table(walk(2_000, 3), split=split)).summary
+
+
+@pytest.mark.parametrize(("shuffle", "status"), [(True, "leak"), (False, "clean")])
+def test_cross_validation(shuffle, status):
+    cv = KFold(5, shuffle=shuffle, random_state=0 if shuffle else None)
+    report = audit(table(walk(300, 4)), Policy(), checks="shuffled_stream", cv=cv)
+    assert report["shuffled_stream"].status == status
+
+
+@pytest.mark.parametrize("rows", [60, 3_000])
+def test_sorting_is_no_recording(rows):
+    key = np.sort(noise(rows, seed=1))
+    frame = table(key[:, None] + 0.2 * noise(rows, 8))
+    assert check(frame.assign(key=key)).status == "clean"
+    assert check(frame.assign(key=key), target="key").status == "clean"
+    label = np.arange(rows) * 3 // rows
+    classes = table(5 * noise(3, 8, seed=2)[label] + noise(rows, 8))
+    assert check(classes).status == check(classes.assign(label=label), target="label").status == "clean"
+
+
+def test_small_groups_that_are_held_out_whole():
+    group = np.arange(900) // 3
+    frame = table(noise(300, 6)[group] + 0.1 * noise(900, 6, seed=1), split=np.where(group % 5, "train", "test"))
+    assert check(frame).status == "clean"
+
+
+def test_rows_are_neighbours_only_within_their_stream():
+    device = np.arange(2_000) % 5
+    own_signals = table(walk(400, 5, 3).reshape(-1, 3), device=device)
+    assert check(own_signals.assign(split=np.resize(["train"] * 6 + ["test"], 2_000)), stream="device").status == "leak"
+    common_signal = table(walk(400, 3).repeat(5, axis=0) + 0.1 * noise(2_000, 3), device=device)
+    assert check(common_signal, entity="device").status == "clean"
+
+
+def test_says_why_it_has_nothing_to_judge():
+    frame = table(walk(200, 3))
+    assert "temporal_order" in check(frame.assign(time=range(200)), time="time").summary
+    assert "separate tables" in check(dict(list(frame.groupby("split")))).summary
+
+
+def test_eeg(data_dir):
+    frame = pd.read_parquet(data_dir / "eeg_eye_state.parquet")
+    assert check(fifth(frame), target="eyeDetection").affected_rows == 2_996
+    assert check(fifth(frame.sample(frac=1, random_state=0)), target="eyeDetection").status == "clean"
