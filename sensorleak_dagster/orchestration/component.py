@@ -71,6 +71,10 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
     ] = None
     model: Annotated[Any, _python_object("The estimator for the checks that fit one.")] = None
 
+    history: Annotated[str | None, _field("A folder or an object-store URL, for the checks on history.")] = None
+    scored_by: Annotated[str | None, _field("The key of the asset that scores a model on the last split.")] = None
+    report_dir: Annotated[str | None, _field("A folder in which each audit leaves an HTML report.")] = None
+
     _source: dg.ResolutionContext = PrivateAttr(default_factory=dg.ResolutionContext.default)
 
     @classmethod
@@ -82,13 +86,13 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         defined = internals.assets_beside(context, LeakageChecksComponent)
 
-        def asset(name: str, *path: str) -> Asset:
+        def asset(name: str, *path: str) -> Any:
             # A key that this folder lacks may be defined elsewhere. That is verified once all definitions are known.
             given = Asset.of(name)
             found = Asset.of(defined[given.key], given.key) if given.key in defined else given
             return replace(found, line=internals.line_of(self._source, *path))
 
-        splits: Any = (
+        splits = (
             asset(self.splits, "splits")
             if isinstance(self.splits, str)
             else {label: asset(name, "splits", label) for label, name in self.splits.items()}
@@ -96,12 +100,15 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
         with _naming_the_line(self._source, self.__dict__):
             checks = build_leakage_checks(
                 splits,
-                self.policy if isinstance(self.policy, Policy) else Policy(**self.policy),
+                self.policy,
                 checks=self.checks,
                 blocking=self.blocking,
                 split_partitions=self.split_partitions,
                 load=self.loader,
                 model=self.model,
+                history=self.history,
+                scored_by=self.scored_by and asset(self.scored_by, "scored_by"),
+                report_dir=self.report_dir,
             )
         return dg.Definitions(asset_checks=checks)
 

@@ -90,6 +90,19 @@ def test_partitions_are_found_and_a_loader_is_imported(project):
     assert (run.success, run.statuses) == (True, {("windows", "north"): "leak"})
 
 
+def test_history_and_its_scorer(project):
+    defs = project.load(f"""
+        splits: {{train: data/train, test: data/test}}
+        policy: {{entity: sensor}}
+        checks: [split_churn, holdout_reuse]
+        history: {project.root}/history
+        scored_by: model
+    """)
+    run = materialize(defs, ["data/train", "data/test", "model"])
+    filed = {(result.asset_key.path[-1], result.check_name) for result in run.results}
+    assert {("test", "split_churn"), ("model", "holdout_reuse")} <= filed
+
+
 @pytest.mark.parametrize(
     ("right", "wrong", "line", "advice"),
     [

@@ -1,6 +1,7 @@
 """What a result holds, and how the step runs."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import dagster as dg
 import numpy as np
@@ -100,6 +101,15 @@ def test_two_calls_can_share_an_asset(location):
         [windows], [*entity_checks(windows), *build_leakage_checks(windows, POLICY, checks="duplicate_rows")]
     )
     assert {result.check_name for result in location.run().results} == {CHECK, "duplicate_rows"}
+
+
+def test_a_result_points_to_its_report_and_survives_one_that_cannot_be_written(location, tmp_path):
+    windows = dg.asset(name="windows")(lambda: labelled("ab", "bc"))
+    location.define([windows], entity_checks(windows, report_dir=tmp_path / "reports"))
+    page = Path(location.run().results[0].metadata["report"].value)
+    assert "1 of 2 test ids" in page.read_text()
+    location.define([windows], entity_checks(windows, report_dir=page))
+    assert location.run().statuses == {"windows": "leak"}
 
 
 def job_in_processes():
