@@ -16,18 +16,30 @@ from sensorleak_dagster.history.ledger import Ledger
 from sensorleak_dagster.history.snapshot import Snapshot, row_id_of
 from sensorleak_dagster.history.store import Scoring
 from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.wording import count, listing
-
-ACCEPT = "accept the present rows as the new baseline with `History(location).accept(key)`"
+from sensorleak_dagster.wording import count, listing, quote
 
 
 @dataclass(frozen=True)
 class Record:
     """One audit, with the ledger that now includes it."""
 
+    key: str
     snapshot: Snapshot
     ledger: Ledger
     scorings: Sequence[Scoring]
+
+    @property
+    def how_to_accept(self) -> str:
+        return f"take these rows as the baseline with `History(location).accept(key)`, for the key {quote(self.key)}"
+
+    @property
+    def gap(self) -> str | None:
+        """A sentence on why earlier audits cannot be compared with this one."""
+        causes = {
+            "lost": "The store has lost an earlier audit. Once it is on lasting storage",
+            "renamed": f"Rows once had other id columns than {listing(self.ledger.row_id)}. If that is meant",
+        }
+        return self.ledger.gap and f"{causes[self.ledger.gap]}, {self.how_to_accept}."
 
     def details(self, splits: Splits, flagged: pl.Series, limit: int | None, *columns: pl.Expr) -> pl.DataFrame:
         """Where the flagged rows are and what users call them, beside `columns` of the ledger."""
@@ -61,16 +73,7 @@ class HistoryCheck(Check):
         if self.record is None:
             raise LeakageInputError(f"The check `{self.name}` needs earlier audits. Run it with `History.audit`.")
         seen = self.compare(splits, self.record)
-        return replace(seen, missing=self.record.snapshot.missing, doubt=_gap_in(self.record.ledger))
-
-
-def _gap_in(ledger: Ledger) -> str | None:
-    """A sentence on why earlier audits cannot be compared with the latest."""
-    if ledger.gap == "lost":
-        return f"The store has lost an earlier audit: keep it on lasting storage, and then {ACCEPT}."
-    if ledger.gap == "renamed":
-        return f"An earlier audit identified rows by other columns than {listing(ledger.row_id)}: {ACCEPT}."
-    return None
+        return replace(seen, missing=self.record.snapshot.missing, doubt=self.record.gap)
 
 
 def baseline_summary(ledger: Ledger) -> str:

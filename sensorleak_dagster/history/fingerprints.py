@@ -17,7 +17,7 @@ _NANOSECONDS = {"ms": 1_000_000, "us": 1_000, "ns": 1}
 
 
 def fingerprint(column: pl.Series, *, rounded: bool = False) -> Hashes:
-    """One hash per value, whatever type holds it. `rounded` reads fractions at the precision of float32."""
+    """One hash per value, whatever type holds it. `rounded` is for features, in which noise must not count."""
     words = _words(column, rounded)
     return mix(np.where(column.is_null().to_numpy(), _NULL, words) if column.has_nulls() else words)
 
@@ -51,23 +51,31 @@ def _words(column: pl.Series, rounded: bool) -> Hashes:
         return _sequences(column.cast(pl.List(dtype.inner)), rounded)
     if dtype.is_temporal():
         return _nanoseconds(column)
-    if dtype.is_float() or dtype in (pl.Boolean, pl.Null):
-        return _numbers(column, rounded)
-    if dtype.is_integer() and column.cast(pl.Float64).abs().lt(_LARGEST_EXACT).all():
-        return _numbers(column, rounded=False)
+    if dtype.is_float():
+        return _fractions(column, rounded)
+    if dtype in (pl.Boolean, pl.Null) or (
+        dtype.is_integer() and column.cast(pl.Float64).abs().lt(_LARGEST_EXACT).all()
+    ):
+        return _bits(column.cast(pl.Float64).to_numpy())
     if dtype.is_decimal():
         text = column.cast(pl.String).str.replace(r"\.0+$", "")
-        return np.where(text.str.contains(r"\.").fill_null(False).to_numpy(), _numbers(text, rounded), _texts(text))
+        return np.where(text.str.contains(r"\.").fill_null(False).to_numpy(), _fractions(text, rounded), _texts(text))
     return _digests(column) if dtype == pl.Binary else _texts(column.cast(pl.String))
 
 
-def _numbers(column: pl.Series, rounded: bool) -> Hashes:
+def _fractions(column: pl.Series, rounded: bool) -> Hashes:
+    """A float64 and its float32 get one word. Whole numbers are counts, codes and times, so they keep every digit."""
+    wide = column.cast(pl.Float64)
+    numbers, narrow = wide.to_numpy(), wide.cast(pl.Float32)
+    if not rounded:
+        # An id cannot spare digits, so a float32 is read as the short decimal that it stands for.
+        narrow = narrow.set(narrow != wide, None).cast(pl.String).cast(pl.Float64).fill_null(wide)
+    return _bits(np.where(numbers == np.rint(numbers), numbers, narrow.to_numpy()))
+
+
+def _bits(numbers: npt.NDArray[np.float64]) -> Hashes:
     # Adding zero turns -0.0 into 0.0.
-    numbers = column.cast(pl.Float64).to_numpy() + 0.0
-    if rounded:
-        # Whole numbers are counts, codes and times, whose last digit matters.
-        numbers = np.where(numbers == np.rint(numbers), numbers, column.cast(pl.Float32).to_numpy() + np.float32(0))
-    words = numbers.view(np.uint64)
+    words = (numbers + 0.0).view(np.uint64)
     words[np.isnan(numbers)] = _NULL
     return words
 
@@ -78,7 +86,7 @@ def _texts(column: pl.Series) -> Hashes:
     is_number = (whole.cast(pl.String) == column) & whole.is_between(-_LARGEST_EXACT, _LARGEST_EXACT, closed="none")
     is_number = is_number.fill_null(False)
     digests = _digests(column.set(is_number, None).cast(pl.Binary))
-    return np.where(is_number.to_numpy(), _numbers(whole, rounded=False), digests)
+    return np.where(is_number.to_numpy(), _bits(whole.cast(pl.Float64).to_numpy()), digests)
 
 
 def _digests(column: pl.Series) -> Hashes:

@@ -22,7 +22,9 @@ class HoldoutReuse(HistoryCheck):
         rows, allowed = record.ledger.test_rows, splits.policy.max_scorings
         shares = [_share_scored(rows, scoring) for scoring in record.scorings]
         counted = [
-            (scoring.time, share) for scoring, share in zip(record.scorings, shares, strict=True) if share >= 0.5
+            (scoring.time, round(share, 3))
+            for scoring, share in zip(record.scorings, shares, strict=True)
+            if share >= 0.5
         ]
         exact = all(
             scoring.rows <= SAMPLED_ROWS or np.array_equal(scoring.sample, rows[:SAMPLED_ROWS])

@@ -5,7 +5,7 @@ import polars as pl
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Affected, Measurement
 from sensorleak_dagster.data.splits import Splits
-from sensorleak_dagster.history.base import ACCEPT, HistoryCheck, Record, baseline_summary, moment
+from sensorleak_dagster.history.base import HistoryCheck, Record, baseline_summary, moment
 from sensorleak_dagster.history.ledger import LAST, Ledger
 from sensorleak_dagster.wording import count, listing, verb
 
@@ -15,10 +15,7 @@ CHART_FEATURES = 12
 class RewrittenHistory(HistoryCheck):
     name = "rewritten_history"
     claim = "no feature value of an old row has changed since an earlier audit"
-    remedy = (
-        "Join each row to the values that held at its own time, and list columns that the model does not read in "
-        f"`ignore`. If the change is a correction, {ACCEPT}."
-    )
+    remedy = "Join each row to the values that held at its own time, and `ignore` columns that no model reads."
 
     def compare(self, splits: Splits, record: Record) -> Measurement:
         ledger = record.ledger
@@ -40,6 +37,7 @@ class RewrittenHistory(HistoryCheck):
             affected=Affected(rows, out_of=splits.rows),
             columns=columns,
             metrics={"changed_rows": rows, "compared_rows": old_rows, "compared_features": len(compared)},
+            remedy=f"{self.remedy} If the change is a correction, {record.how_to_accept}.",
             details=lambda limit: record.details(splits, changed, limit, names.alias("changed"), moment("first_seen")),
             chart=(lambda: _chart(columns[:CHART_FEATURES], counts)) if rows else None,
         )
@@ -60,6 +58,8 @@ def _no_changes(ledger: Ledger, compared: list[str], old_rows: int) -> str:
         return baseline_summary(ledger)
     if not old_rows:
         return f"No row was seen before, by {listing(ledger.row_id)}, so this is the baseline for all of them."
+    if not compared:
+        return "The table has no feature that was seen before, so none can have been rewritten."
     sentence = f"No value has changed in the {count(old_rows, 'row')} and {count(len(compared), 'feature')} seen before"
     added = sorted(set(ledger.present_features) - set(compared))
     return f"{sentence}; {listing(added)} {verb(len(added), 'is', 'are')} new." if added else f"{sentence}."

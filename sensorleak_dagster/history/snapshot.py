@@ -2,10 +2,8 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
 from hashlib import blake2b
 
-import numpy as np
 import polars as pl
 
 from sensorleak_dagster.checks.base import Missing
@@ -14,7 +12,7 @@ from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW
 from sensorleak_dagster.errors import LeakageInputError
-from sensorleak_dagster.history.fingerprints import combine, fingerprint
+from sensorleak_dagster.history.fingerprints import Hashes, combine, fingerprint
 from sensorleak_dagster.history.ledger import ENTITY, FIRST, SIDES, Ledger
 from sensorleak_dagster.policy import Policy
 
@@ -40,6 +38,8 @@ class Snapshot:
     row_id: list[str]
     features: list[str]
     missing: Missing
+    # Equal for two audits of the very same table.
+    digest: str
 
     @classmethod
     def of(cls, splits: Splits) -> "Snapshot":
@@ -63,15 +63,9 @@ class Snapshot:
         places = pl.DataFrame(
             [table[CELL], table[ROW], *(ids[column].alias(f"id {number}") for number, column in enumerate(row_id))]
         )
-        return cls(pl.DataFrame(rows), places, row_id, splits.features, count_missing(splits, identity))
-
-    @cached_property
-    def digest(self) -> str:
-        """Equal for two audits of the very same table."""
-        weights = fingerprint(self.places[ROW])
-        columns = [self.rows["side"].to_physical(), *self.rows.drop("side")]
-        sums = [weights @ column.fill_null(0).to_numpy().astype(np.uint64) for column in columns]
-        return blake2b(repr([self.row_id, self.rows.columns, *map(int, sums)]).encode(), digest_size=16).hexdigest()
+        frame = pl.DataFrame(rows)
+        digest = _digest(frame, fingerprint(table[ROW]), [row_id, *map(str, table.dtypes)])
+        return cls(frame, places, row_id, splits.features, count_missing(splits, identity), digest)
 
     def ledger(self, as_of: int) -> Ledger:
         """The ledger of this audit alone."""
@@ -104,3 +98,8 @@ def _sides(splits: Splits, cells: pl.Series) -> pl.Series:
         for cell in pair.heldout:
             sides[cell] = "validation" if pair.middle else "test"
     return pl.Series(sides, dtype=SIDES).gather(cells)
+
+
+def _digest(rows: pl.DataFrame, weights: Hashes, labels: object) -> str:
+    sums = {column.name: int(weights @ column.to_physical().fill_null(0).cast(pl.UInt64).to_numpy()) for column in rows}
+    return blake2b(repr([labels, sums]).encode(), digest_size=16).hexdigest()

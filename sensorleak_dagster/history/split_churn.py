@@ -9,7 +9,7 @@ from sensorleak_dagster.checks.base import Measurement
 from sensorleak_dagster.checks.counting import affected_in, share_of_heldout
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
-from sensorleak_dagster.history.base import ACCEPT, HistoryCheck, Record, baseline_summary, moment
+from sensorleak_dagster.history.base import HistoryCheck, Record, baseline_summary, moment
 from sensorleak_dagster.history.ledger import ENTITY, Ledger
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import count, listing, verb
@@ -18,10 +18,7 @@ from sensorleak_dagster.wording import count, listing, verb
 class SplitChurn(HistoryCheck):
     name = "split_churn"
     claim = "no held-out row or entity was trained on in an earlier audit"
-    remedy = (
-        "Keep each row on its side as the data grows, with `make_split(data, policy, stable=True)`. "
-        f"If no earlier model will be scored on these rows, {ACCEPT}."
-    )
+    remedy = "Keep each row on its side as the data grows, with `make_split(data, policy, stable=True)`."
 
     def missing_role(self, policy: Policy) -> str | None:
         # Cross-validation trains on every row by design.
@@ -48,6 +45,7 @@ class SplitChurn(HistoryCheck):
             affected=affected,
             columns=columns,
             metrics={"moved_rows": moved_rows, "moved_entities": entities},
+            remedy=f"{self.remedy} If no earlier model will be compared, {record.how_to_accept}.",
             details=lambda limit: record.details(
                 splits, churned, limit, reason.alias("trained_on"), moment("first_trained")
             ),

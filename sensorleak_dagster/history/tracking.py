@@ -88,7 +88,7 @@ class History:
         if ledger is not earlier:
             store.write_ledger(ledger)
         self._record_scorings(store, ledger, events.scored)
-        record = Record(snapshot, ledger, store.read_scorings())
+        record = Record(key, snapshot, ledger, store.read_scorings())
         given = [replace(check, record=record) for check in checks if isinstance(check, HistoryCheck)]
         return list(run_checks(splits, given)), ledger.as_of
 

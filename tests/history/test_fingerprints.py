@@ -73,6 +73,13 @@ def test_the_type_of_a_number_does_not_matter(dtype):
     assert fingerprint(pl.Series([0, 7, None]).cast(dtype), rounded=True).tolist() == of(0, 7, None)
 
 
+def test_a_fraction_in_an_id_keeps_its_digits_and_survives_float32():
+    wide = pl.Series([5.6431, 1_700_000_000.001, None])
+    assert fingerprint(wide).tolist() == [number(5.6431), number(1_700_000_000.001), mix(NULL)]
+    narrow = wide[:1].cast(pl.Float32)
+    assert [*fingerprint(narrow), *fingerprint(narrow.cast(pl.Float64))] == [number(5.6431)] * 2
+
+
 def test_a_value_does_not_depend_on_its_neighbours():
     assert of(7, 2**60) == of(7) + of(2**60)
     assert of([1.5], [], None, [2.5, None]) == of([1.5]) + of([], dtype=pl.List(pl.Float64)) + of(None) + of(
