@@ -51,7 +51,7 @@ def make_split(
     Raises:
         LeakageInputError: The data cannot meet a goal.
     """
-    data = _pooled(data) if isinstance(data, Mapping) else data
+    data = pooled(data) if isinstance(data, Mapping) else data
     table = open_table(data, readable_policy(policy))
     split = _split_table(table, policy, test_size, val_size, stable, seed)
     logger.log(logging.WARNING if split.dropped else logging.INFO, "%s", split)
@@ -94,7 +94,8 @@ def _shares(test_size: Any, val_size: Any) -> Any:
     return np.array([1 - test_size - val_size, *([val_size] if val_size else []), test_size], dtype=float)
 
 
-def _pooled(splits: Mapping[Any, Any]) -> Any:
+def pooled(splits: Mapping[Any, Any]) -> Any:
+    """The rows of all splits in one table of their kind."""
     try:
         return nw.concat([nw.from_native(table) for table in splits.values()], how="diagonal").to_native()
     except (TypeError, ValueError, pl.exceptions.PolarsError, nw.exceptions.NarwhalsError) as error:

@@ -1,0 +1,44 @@
+"""A sample that keeps neighbouring rows together, since thinning them would hide a leak between them."""
+
+from collections.abc import Sequence
+
+import narwhals as nw
+import polars as pl
+
+from sensorleak_dagster.data.engines import Frame
+from sensorleak_dagster.data.layout import CELL, among
+from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.data.tables import ROW
+
+RUN_ROWS = 20
+ROWS_PER_UNIT = 100
+# However rare the held-out rows, this share of the draw goes to the units and runs that hold some.
+_LEAST_HELDOUT = 0.2
+# Multiples of the golden ratio cover a range evenly, and fall in step with no period in the data.
+_GOLDEN, _PRIME = 618_034, 1_000_003
+_RUN, _ONE, _HELD, _NUMBER = (f"__sl_{name}" for name in ("run", "one", "held", "number"))
+
+
+def neighbourhoods(splits: Splits, rows: Frame, units: Sequence[str], order: Sequence[str], most: int) -> pl.DataFrame:
+    """`CELL` and `ROW` of about `most` of `rows`: some whole `units` and, of those, short runs in `order`."""
+    rows = rows.with_columns(nw.lit(1).alias(_ONE), among(splits.heldout_cells).cast(nw.Int64).alias(_HELD))
+    if units:
+        count = splits.collect(rows.select(units).unique().select(nw.len())).item()
+        rows = _some(splits, rows, units, most / min(splits.rows / max(count, 1), ROWS_PER_UNIT))
+    position = nw.col(_ONE).cum_sum().over(order_by=list(dict.fromkeys([*units, *order, *splits.table_order])))
+    runs = rows.with_columns(position.cast(nw.Int64).alias(_RUN)).select(CELL, ROW, _HELD, nw.col(_RUN) // RUN_ROWS)
+    return splits.collect(_some(splits, splits.engine.keep(runs), [_RUN], most / RUN_ROWS).select(CELL, ROW))
+
+
+def _some(splits: Splits, rows: Frame, by: Sequence[str], wanted: float) -> Frame:
+    """The rows of about `wanted` groups."""
+    groups = splits.engine.keep(rows.group_by(by).agg(nw.col(_HELD).max()))
+    counts = dict(splits.collect(groups.group_by(_HELD).agg(nw.len())).iter_rows())
+    if (total := sum(counts.values())) <= wanted:
+        return rows
+    share = wanted / total
+    heldout_share = max(share, _LEAST_HELDOUT * wanted / counts.get(1, 1))
+    bound = nw.when(nw.col(_HELD) == 1).then(heldout_share * _PRIME).otherwise(share * _PRIME)
+    numbered = groups.with_columns(nw.col(_HELD).cum_count().over(_HELD, order_by=list(by)).alias(_NUMBER))
+    chosen = numbered.filter(nw.col(_NUMBER).cast(nw.Int64) * _GOLDEN % _PRIME < bound)
+    return rows.join(chosen.select(by), on=list(by), how="semi")

@@ -1,0 +1,175 @@
+"""Scalers, imputers, selectors and pipelines that were fitted with held-out rows included."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from sensorleak_dagster.checks.base import Affected, Check, Measurement
+from sensorleak_dagster.checks.numeric import Array
+from sensorleak_dagster.checks.scoring import describe_failure, is_estimator
+from sensorleak_dagster.checks.workers import run_all
+from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.finding import Finding
+from sensorleak_dagster.inspection.inputs import Examples, examples_for, finding_of
+from sensorleak_dagster.inspection.states import OUTPUT, State, distance, state_of, steps_of, thawed, unfitted
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.splitting.reading import readable_policy
+from sensorleak_dagster.wording import listing, quote, verb
+
+TRAIN, EITHER, NEITHER, RANDOM = "train", "any of them", "none of them", "cannot be told"
+ALL_ROWS, HELDOUT, EARLIER = "all rows", "the held-out rows", "all but the last split"
+_PROBE_ROWS = 200
+_ROUNDING = 1e-9
+
+
+def check_fitted(estimator: Any, data: Any, policy: Policy) -> Finding:
+    """Tell whether a fitted estimator learnt from held-out rows, and name the step that did.
+
+    Args:
+        estimator: A fitted scikit-learn transformer, model, `Pipeline` or search. It is never changed.
+        data: The split, as for `audit`, with the values that went into the estimator.
+        policy: Names the split, and the `target` if a step needs one.
+    """
+    return finding_of(CheckFitted(model=estimator), Splits(data, readable_policy(policy)))
+
+
+class CheckFitted(Check):
+    name = "check_fitted"
+    kind = "proof"
+    claim = "a fitted estimator has learnt from train rows alone"
+    remedy = "Fit every step on the train rows alone, as one `Pipeline`, and only transform the held-out rows."
+
+    def measure(self, splits: Splits) -> Measurement:
+        estimator = _require_fitted(getattr(self.model, "best_estimator_", self.model))
+        if splits.layout.folds:
+            raise LeakageInputError("One fitted estimator belongs to one split. Label its rows in `split`, not `fold`.")
+        examples, last = examples_for(estimator, splits), splits.pairs[-1]
+        cells = {ALL_ROWS: (*last.train, *last.heldout), HELDOUT: last.heldout}
+        cells |= {EARLIER: last.train} if len(splits.pairs) > 1 else {}
+        others = {name: examples.rows_in(each) for name, each in cells.items()}
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                sources = _sources(estimator, examples, examples.rows_in(splits.pairs[0].train), others)
+        except Exception as error:
+            doubt = f"{describe_failure('Fitting it again', error)} Check the policy's `features` and `target`."
+            return Measurement(found=False, summary="", doubt=doubt)
+        return _measurement(splits, sources)
+
+
+def _require_fitted(estimator: Any) -> Any:
+    from sklearn.exceptions import NotFittedError
+    from sklearn.utils.validation import check_is_fitted
+
+    if not (is_estimator(estimator) and hasattr(estimator, "get_params") and steps_of(estimator)):
+        raise LeakageInputError(f"`check_fitted` takes a scikit-learn estimator, not {quote(type(estimator).__name__)}.")
+    for _, step in steps_of(estimator):
+        try:
+            check_is_fitted(step)
+            return thawed(estimator)
+        except NotFittedError:
+            # A step of the user's own may keep its state under any name.
+            if vars(step).keys() - step.get_params().keys() and not type(step).__module__.startswith("sklearn."):
+                return thawed(estimator)
+    raise LeakageInputError(f"The {quote(type(estimator).__name__)} is not fitted. Pass it after calling `fit`.")
+
+
+def _sources(estimator: Any, examples: Examples, train: Array, others: Mapping[str, Array]) -> dict[str, str]:
+    """For each step, the rows on which a new fit comes out the same."""
+    steps = steps_of(estimator)
+    probes = [examples.take(np.unique(np.linspace(0, len(examples.cells) - 1, _PROBE_ROWS, dtype=int)))[0]]
+    for _, step in steps[:-1]:
+        probes.append(_passed_through(step, probes[-1]))
+
+    def fit_whole(rows: Array, seed: int) -> State:
+        state: State = {}
+        (inputs, labels), probe = examples.take(rows), probes[0]
+        for name, step in steps_of(unfitted(estimator, seed).fit(inputs, labels)):
+            state |= state_of(name, step, probe)
+            probe = _passed_through(step, probe) if name != steps[-1][0] else None
+        return state
+
+    def fit_each(rows: Array) -> State:
+        """Each step on the output of the user's own earlier steps, which may have been fitted on other rows."""
+        state: State = {}
+        inputs, labels = examples.take(rows)
+        for position, (name, step) in enumerate(steps):
+            inputs = _passed_through(steps[position - 1][1], inputs) if position else inputs
+            if not hasattr(step, "fit_resample"):
+                state |= state_of(name, unfitted(step).fit(inputs, labels), probes[position])
+        return state
+
+    def fit_if_possible(name: str) -> State:
+        try:
+            return fit_each(others[name])
+        except ValueError:
+            if name == HELDOUT:
+                return {}
+            raise
+
+    own = {key: values for (name, step), probe in zip(steps, probes, strict=True) for key, values in state_of(name, step, probe).items()}
+    # A second fit on train, in another order and with another seed, shows what differs by chance alone.
+    jobs = [lambda: fit_whole(train, 0), lambda: fit_whole(np.random.default_rng(0).permutation(train), 1)]
+    jobs += [lambda name=name: fit_if_possible(name) for name in others]  # type: ignore[misc]
+    honest, again, *pooled = run_all("Fitting again", lambda job: job(), jobs)
+    return {
+        step: _source(learnt, honest.get(step, {}), again.get(step, {}), {name: state[step] for name, state in zip(others, pooled, strict=True) if step in state})
+        for step, learnt in own.items()
+    }
+
+
+def _passed_through(step: Any, inputs: Any) -> Any:
+    # A resampler acts only while it is fitted.
+    return step.transform(inputs) if hasattr(step, "transform") else inputs
+
+
+def _source(
+    own: dict[str, Array], honest: dict[str, Array], again: dict[str, Array], others: dict[str, dict[str, Array]]
+) -> str:
+    noise = {name: distance(honest.get(name), again.get(name)) + _ROUNDING for name in own}
+    to_honest = {name: distance(values, honest.get(name)) for name, values in own.items()}
+    verdicts = []
+    for rows, other in others.items():
+        apart = {name: distance(honest.get(name), other.get(name)) for name in own}
+        # Only what two fits on train agree on, and a fit on other rows does not, can tell them apart.
+        reach = {name: max(3 * noise[name], apart[name] / 50) for name in own if apart[name] > 10 * noise[name]}
+        if 2 * sum(distance(own[name], other.get(name)) < reach[name] for name in reach) > len(reach):
+            return rows
+        if reach and rows == ALL_ROWS:
+            verdicts.append(2 * sum(to_honest[name] < reach[name] for name in reach) > len(reach))
+    if verdicts:
+        return TRAIN if all(verdicts) else NEITHER
+    if all(each < 1e-6 for each in to_honest.values()):
+        return EITHER
+    return RANDOM if noise.get(OUTPUT, 0) > 1e-6 else NEITHER
+
+
+def _measurement(splits: Splits, sources: dict[str, str]) -> Measurement:
+    def steps(*wanted: str) -> list[str]:
+        return [step for step, source in sources.items() if source in wanted]
+
+    def matches(*wanted: str) -> str:
+        names = steps(*wanted)
+        return f"{verb(len(names), 'The step', 'The steps')} {listing(names)} {verb(len(names), 'matches', 'match')}"
+
+    leaks = [f"{matches(rows)} a fit on {rows}, and not one on train." for rows in (ALL_ROWS, HELDOUT) if steps(rows)]
+    doubts = []
+    if steps(NEITHER):
+        doubts.append(f"{matches(NEITHER)} a fit neither on train nor on all rows: give the data that went into it.")
+    if steps(RANDOM):
+        doubts.append(f"Two fits of {listing(steps(RANDOM))} differ too much to compare: set its `random_state`.")
+    honest = f"{matches(TRAIN, EITHER)} a fit on train." if steps(TRAIN, EITHER) else ""
+    refitted = f"{matches(EARLIER)} a fit on {EARLIER}." if steps(EARLIER) and not (leaks or doubts) else ""
+    return Measurement(
+        found=bool(leaks or refitted),
+        summary=" ".join(leaks) or refitted or honest,
+        affected=Affected(splits.pairs[-1].heldout_rows if leaks else 0),
+        columns=steps(ALL_ROWS, HELDOUT),
+        metrics={"steps": len(sources), "leaking_steps": len(steps(ALL_ROWS, HELDOUT))},
+        doubt=None if leaks else " ".join(doubts) or None,
+        excuse="This is allowed, but only scores on the last split are honest." if refitted else None,
+        details=lambda limit: pl.DataFrame({"step": list(sources), "fitted_on": list(sources.values())})[:limit],
+    )
