@@ -21,13 +21,16 @@ from sensorleak_dagster.wording import count, listing, verb
 
 # A smaller gap changes no decision, however sure it is.
 LEAST_GAP = 0.02
+# A larger one is not called clean, however wide its interval.
+LARGE_GAP = 0.1
 _EXACT_CHECKS = {check.goal: check for check in (TemporalOrder, EntityOverlap, SpatialProximity)}
-_NORMAL_95 = 1.96
+# The ends of a 90% interval, and so a one-sided test at 5%.
+_QUANTILE, _NORMAL_QUANTILE = 0.95, 1.645
 
 
 @dataclass(frozen=True)
 class _Gap:
-    """`low` and `high` bound the gap with 95% confidence. `unsure` if it is large, but the groups are too few."""
+    """`low` and `high` bound the gap with 90% confidence. `unsure` if it is large, but the groups are too few."""
 
     trial: Trial
     size: float
@@ -128,15 +131,15 @@ def _gap(trial: Trial, broken: bool) -> _Gap:
 
     given, random, honest = trial.given, trial.random, trial.honest
     size = given.value - honest.value
-    honest_margin = float(stdtrit(max(trial.clusters.max(), 1), 0.975)) * honest.standard_error(trial.clusters)
-    margin = math.hypot(_NORMAL_95 * given.standard_error(), honest_margin)
+    honest_margin = float(stdtrit(max(trial.clusters.max(), 1), _QUANTILE)) * honest.standard_error(trial.clusters)
+    margin = math.hypot(_NORMAL_QUANTILE * given.standard_error(), honest_margin)
     # Both the given split and random ones must beat the honest ones, so that a lucky test set is no alarm.
     beaten = broken and all(
         score.value - honest.value
         > max(LEAST_GAP, sureness * math.hypot(score.standard_error(), honest.standard_error()))
-        for score, sureness in ((given, _NORMAL_95), (random, 1.5))
+        for score, sureness in ((given, 2), (random, 1.5))
     )
-    unsure = beaten and margin >= size > 2.5 * LEAST_GAP
+    unsure = beaten and margin >= size > LARGE_GAP
     return _Gap(trial, size, size - margin, size + margin, honest_margin, beaten and size > margin, unsure)
 
 
@@ -156,7 +159,7 @@ def _summary(task: Task, gap: _Gap, held_out: str, broken: bool) -> str:
     sentence = (
         f"{model} scores {trial.given.value:.2f} on this split {'but' if gap.found else 'and'} "
         f"{trial.honest.value:.2f} {held_out} ({task.metric}): a gap of {gap.size:.2f}, between {gap.low:.2f} and "
-        f"{gap.high:.2f} with 95% confidence."
+        f"{gap.high:.2f} with 90% confidence."
     )
     if gap.found and trial.telltales:
         sentence += (
@@ -187,7 +190,12 @@ def _details(gaps: list[_Gap]) -> pl.DataFrame:
 def _chart(task: Task, gap: _Gap, held_out: str) -> Bars:
     trial = gap.trial
     arms: list[tuple[str, Tone, Score, float]] = [
-        ("this split", "leak" if gap.found else "heldout", trial.given, _NORMAL_95 * trial.given.standard_error()),
+        (
+            "this split",
+            "leak" if gap.found else "heldout",
+            trial.given,
+            _NORMAL_QUANTILE * trial.given.standard_error(),
+        ),
         (held_out.replace("`", ""), "train", trial.honest, gap.honest_margin),
     ]
     series = [
@@ -196,4 +204,4 @@ def _chart(task: Task, gap: _Gap, held_out: str) -> Bars:
         )
         for label, tone, score, margin in arms
     ]
-    return Bars("The claimed and the honest score, with 95% intervals", task.metric, [""], series)
+    return Bars("The claimed and the honest score, with 90% intervals", task.metric, [""], series)

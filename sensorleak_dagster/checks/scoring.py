@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster.checks.numeric import Array, as_matrix
-from sensorleak_dagster.checks.targets import target_of
 from sensorleak_dagster.data.bookkeeping import compared_columns
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.data.targets import target_of
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.splitting.splitter import Fold
 from sensorleak_dagster.wording import quote
@@ -91,7 +91,7 @@ class Task:
 
     def columns_tried(self, columns: int) -> int:
         """How many columns the default forest tries at each node."""
-        return min(columns, max(round(math.sqrt(columns)), 1 if self.classes else 4), _MOST_COLUMNS_TRIED)
+        return min(round(math.sqrt(columns)) if self.classes else columns, _MOST_COLUMNS_TRIED)
 
     def examples(self, rows: pl.DataFrame) -> tuple[Any, Array]:
         """Inputs and labels: a pandas frame and the labels as they are for the user's model, or else numbers."""
@@ -128,10 +128,11 @@ class Task:
 
     def predict(self, inputs: Any, labels: Array, train: Array, *others: Array) -> list[Array]:
         """Fit on the rows `train`, and predict each of the `others`."""
-        from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+        from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier
 
         if self.model is None:
-            forest = RandomForestClassifier if self.classes else RandomForestRegressor
+            # Regression needs many columns tried at a node, which only random thresholds make affordable.
+            forest = RandomForestClassifier if self.classes else ExtraTreesRegressor
             fitted = forest(TREES, max_features=self.columns_tried(inputs.shape[1]), random_state=0)
             fitted.fit(inputs[train], labels[train])
             return [fitted.predict(inputs[rows]) for rows in others]
@@ -164,7 +165,7 @@ def as_numbers(column: pl.Series) -> Array:
         return np.hstack([as_numbers(field) for field in column.struct.unnest()])
     if column.dtype.is_nested():
         items = column.arr.to_list() if column.dtype == pl.Array else column
-        longest = max(items.list.len().fill_null(0).to_numpy().max(), 1)
+        longest = int(items.list.len().fill_null(0).to_numpy().max(initial=1))
         # A list of lists shares the allowance between its two levels.
         most = round(_MOST_LIST_ITEMS**0.5) if items.explode().dtype.is_nested() else _MOST_LIST_ITEMS
         positions = range(0, longest, -(-longest // most))

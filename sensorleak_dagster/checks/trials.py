@@ -26,7 +26,8 @@ FOLDS = 5
 RANDOM_FOLDS = 3
 LEAST_ROWS, MOST_ROWS = 1_000, 8_000
 # Rows, times columns tried at a node, times fits: what two cores do in a few seconds.
-_WORK = 300_000
+_WORK = 350_000
+_RANDOM_THRESHOLD_EFFORT = 0.2
 _STRETCHES_PER_FOLD = 4
 _SQUARE_RADII = 10
 
@@ -109,7 +110,8 @@ def _affordable_rows(task: Task, trials: int) -> int:
     dtypes = task.splits.dtypes(*task.features).values()
     columns = sum(100 if dtype.is_nested() else 1 for dtype in dtypes)
     fits = FOLDS + RANDOM_FOLDS + min(len(task.splits.pairs), MOST_GIVEN_FOLDS)
-    return int(np.clip(_WORK // (task.columns_tried(columns) * fits * trials), LEAST_ROWS, MOST_ROWS))
+    effort = task.columns_tried(columns) * (1 if task.classes else _RANDOM_THRESHOLD_EFFORT)
+    return int(np.clip(_WORK / (effort * fits * trials), LEAST_ROWS, MOST_ROWS))
 
 
 def _sample(task: Task, policy: Policy, most: int) -> pl.DataFrame:

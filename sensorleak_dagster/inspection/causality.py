@@ -43,15 +43,24 @@ def check_causality(function: Callable[[Any], Any], data: Any, policy: Policy) -
         data: The function's input: a pandas, Polars or Arrow table, a mapping of splits, or a path, read as pandas.
         policy: Names the `time` and the split; one of them is enough.
     """
-    if not callable(function):
-        raise LeakageInputError(f"`check_causality` takes a function, not {quote(type(function).__name__)}.")
+    require_function(function)
     policy = readable_policy(policy)
     if isinstance(data, Mapping):
-        data = pooled({label: _eager(table, policy).with_columns(nw.lit(label).alias(policy.split)) for label, table in data.items()})
+        data = pooled(
+            {
+                label: _eager(table, policy).with_columns(nw.lit(label).alias(policy.split))
+                for label, table in data.items()
+            }
+        )
     is_lazy = isinstance(data, pl.LazyFrame)
     table = _eager(data, policy).to_native()
     call = (lambda rows: function(rows.lazy())) if is_lazy else function
     return finding_of(CheckCausality(model=call, table=table), open_splits(table, policy))
+
+
+def require_function(function: object) -> None:
+    if not callable(function):
+        raise LeakageInputError(f"`check_causality` takes a function, not {quote(type(function).__name__)}.")
 
 
 def _eager(data: Any, policy: Policy) -> "nw.DataFrame[Any]":
@@ -136,9 +145,13 @@ class _Runs:
             found[HELDOUT] = changed_rows(self.whole, self.run(self.every[self.train]))[0]
         # A label may look ahead, and the role columns are not the function's work.
         exempt = {*random, self.policy.target, self.policy.split, self.policy.fold, *(self.policy.ignore or ())}
-        found = {probe: {name: rows for name, rows in each.items() if name not in exempt} for probe, each in found.items()}
+        found = {
+            probe: {name: rows for name, rows in each.items() if name not in exempt} for probe, each in found.items()
+        }
         columns = list(dict.fromkeys(name for each in found.values() for name in each))
-        evidence = [(name, probe, len(rows), rows.min()) for probe, each in found.items() for name, rows in each.items()]
+        evidence = [
+            (name, probe, len(rows), rows.min()) for probe, each in found.items() for name, rows in each.items()
+        ]
         return Measurement(
             found=bool(columns),
             summary=_summary(found, self.whole.values.width),
@@ -201,7 +214,11 @@ class _Runs:
     def _inputs(self) -> list[str]:
         """The columns that hold measurements."""
         roles = self.policy.role_columns
-        return [name for name in self.frame.columns if roles.get(name, "target") == "target" and name not in (self.policy.split, self.policy.fold)]
+        return [
+            name
+            for name in self.frame.columns
+            if roles.get(name, "target") == "target" and name not in (self.policy.split, self.policy.fold)
+        ]
 
     def _cuts(self, times: Array, cuttable: Array) -> Iterator[float]:
         moments = np.unique(times[cuttable & ~np.isnan(times)])[:-1]
@@ -211,7 +228,7 @@ class _Runs:
         # Two cuts in a row cannot both fall on the edge of a resampler's bin.
         yield from moments[[*places, max(places[1] - 1, 0)]]
         # A back-fill or an interpolation shows only at a cut inside a gap.
-        values = self.columns.collect(self.columns.frame(*self._inputs)) if self._inputs else []
+        values = self.columns.collect(self.columns.frame(ROW, *self._inputs))
         for column in [column for column in values if column.has_nulls()][:_MOST_GAP_CUTS]:
             gaps = np.intersect1d(times[column.is_null().to_numpy() & cuttable], moments)
             yield from gaps[len(gaps) // 2 :][:1]

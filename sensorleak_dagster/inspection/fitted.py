@@ -65,7 +65,9 @@ def _require_fitted(estimator: Any) -> Any:
     from sklearn.utils.validation import check_is_fitted
 
     if not (is_estimator(estimator) and hasattr(estimator, "get_params") and steps_of(estimator)):
-        raise LeakageInputError(f"`check_fitted` takes a scikit-learn estimator, not {quote(type(estimator).__name__)}.")
+        raise LeakageInputError(
+            f"`check_fitted` takes a scikit-learn estimator, not {quote(type(estimator).__name__)}."
+        )
     for _, step in steps_of(estimator):
         try:
             check_is_fitted(step)
@@ -110,13 +112,22 @@ def _sources(estimator: Any, examples: Examples, train: Array, others: Mapping[s
                 return {}
             raise
 
-    own = {key: values for (name, step), probe in zip(steps, probes, strict=True) for key, values in state_of(name, step, probe).items()}
+    own = {
+        key: values
+        for (name, step), probe in zip(steps, probes, strict=True)
+        for key, values in state_of(name, step, probe).items()
+    }
     # A second fit on train, in another order and with another seed, shows what differs by chance alone.
     jobs = [lambda: fit_whole(train, 0), lambda: fit_whole(np.random.default_rng(0).permutation(train), 1)]
-    jobs += [lambda name=name: fit_if_possible(name) for name in others]  # type: ignore[misc]
+    jobs += [lambda name=name: fit_if_possible(name) for name in others]
     honest, again, *pooled = run_all("Fitting again", lambda job: job(), jobs)
     return {
-        step: _source(learnt, honest.get(step, {}), again.get(step, {}), {name: state[step] for name, state in zip(others, pooled, strict=True) if step in state})
+        step: _source(
+            learnt,
+            honest.get(step, {}),
+            again.get(step, {}),
+            {name: state[step] for name, state in zip(others, pooled, strict=True) if step in state},
+        )
         for step, learnt in own.items()
     }
 

@@ -79,7 +79,7 @@ def examples_for(estimator: Any, splits: Splits) -> Examples:
             f"The estimator was fitted on {count(width, 'column')}, and the features are {listing(columns)}. "
             "Name its inputs, in their order, in the policy's `features`."
         )
-    rows = splits.collect(splits.frame(ROW, *columns, *[target] * bool(target))).sort(splits.table_order)  # type: ignore[list-item]
+    rows = splits.collect(splits.frame(ROW, *columns, *filter(None, [target]))).sort(splits.table_order)
     labels = rows[target].to_numpy() if target else None
     named = names is not None or not hasattr(estimator, "n_features_in_")
     return Examples(rows.select(columns).to_pandas(), labels, rows[CELL].to_numpy(), named)

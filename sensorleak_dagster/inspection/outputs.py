@@ -33,10 +33,17 @@ class Output:
 def seconds(columns: Columns) -> pl.Series:
     """Each row's time in a unit that does not depend on the column's type."""
     clock, (name,) = columns.times(str(columns.policy.time))
-    return columns.collect(columns.frame(ROW, name)).select(clock.length(pl.col(name)).cast(pl.Float64)).to_series().alias(TIME)
+    return (
+        columns.collect(columns.frame(ROW, name))
+        .select(clock.length(pl.col(name)).cast(pl.Float64))
+        .to_series()
+        .alias(TIME)
+    )
 
 
-def read_output(result: Any, given: Any, rows: Array, times: pl.Series | None, policy: Policy, in_order: bool) -> Output:
+def read_output(
+    result: Any, given: Any, rows: Array, times: pl.Series | None, policy: Policy, in_order: bool
+) -> Output:
     """`given` is the table that went in, and `rows` are its positions in the whole."""
     result = _as_table(result)
     table = open_table(result, policy)
@@ -71,7 +78,9 @@ def _own_keys(table: Table, policy: Policy) -> pl.DataFrame | None:
         return None
     columns = Columns({"the output": table}, Policy(time=policy.time, time_format=policy.time_format))
     keys = columns.collect(columns.frame(ROW, *columns.ids(*ids)))
-    keys = keys.select(pl.col(name).cast(pl.String).alias(f"id {number}") for number, name in enumerate(keys.columns[1:]))
+    keys = keys.select(
+        pl.col(name).cast(pl.String).alias(f"id {number}") for number, name in enumerate(keys.columns[1:])
+    )
     keys = pl.DataFrame([*keys, *([seconds(columns)] if policy.time else [])])
     return keys.with_columns(pl.int_range(pl.len()).over(keys.columns).alias(_REPEAT))
 
@@ -122,7 +131,9 @@ def _differs(before: pl.Series, after: pl.Series) -> Array:
         # Running sums round differently when rows are left out.
         precision = 1e-5 if pl.Float32 in (before.dtype, after.dtype) else 1e-9
         spread = np.ptp(one[np.isfinite(one)]) if np.isfinite(one).any() else 0
-        return ~np.isclose(one, other, rtol=precision / 10, atol=min(precision * spread * 10, 1e-5 * spread), equal_nan=True)
+        return ~np.isclose(
+            one, other, rtol=precision / 10, atol=min(precision * spread * 10, 1e-5 * spread), equal_nan=True
+        )
     if before.dtype != after.dtype or before.dtype in (pl.Categorical, pl.Enum):
         return np.array([one != other for one, other in zip(before.to_list(), after.to_list(), strict=True)])
     return before.ne_missing(after).to_numpy()

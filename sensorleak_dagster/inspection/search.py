@@ -60,7 +60,9 @@ class CheckSearch(Check):
                 folds, used_heldout = nesting.folds_searched()
                 honest = np.array(run_all("Searching again", lambda fold: nesting.score(fold, folds), folds))
         except Exception as error:
-            doubt = f"{describe_failure('Searching again', error)} Check the policy's `features`, `target` and `entity`."
+            doubt = (
+                f"{describe_failure('Searching again', error)} Check the policy's `features`, `target` and `entity`."
+            )
             return Measurement(found=False, summary="", doubt=doubt)
         if not np.isfinite([*honest, search.best_score_]).all():
             return Measurement(found=False, summary="", doubt="Some folds have no finite score: use larger folds.")
@@ -101,11 +103,17 @@ class _Nesting:
         inputs, labels = self.examples.take(rows)
         cv = check_cv(self.search.cv, labels, classifier=is_classifier(self.search.estimator))
         if isinstance(cv, PolicyCV) and cv.data is not None:
-            inputs = np.empty((len(rows), 0)) if len(cv.data) == len(rows) else self._read(*cv.policy.role_columns)[rows]
+            inputs = (
+                np.empty((len(rows), 0)) if len(cv.data) == len(rows) else self._read(*cv.policy.role_columns)[rows]
+            )
             cv = cv if len(cv.data) == len(rows) else PolicyCV(cv.policy, cv.n_splits, seed=cv.seed)
         policy = self.splits.policy
         key = next(iter(policy.entity_keys), [policy.batch] if policy.batch else [])
-        groups = codes(*(ids.rank("dense").fill_null(0) for ids in self._read(*self.splits.ids(*key))[rows])) if key else None
+        groups = (
+            codes(*(ids.rank("dense").fill_null(0) for ids in self._read(*self.splits.ids(*key))[rows]))
+            if key
+            else None
+        )
         folds = [(rows[train], rows[test]) for train, test in cv.split(inputs, labels, groups)]
         if not folds:
             raise ValueError("The search's `cv` was a generator, and is used up. Pass the splitter or a list.")

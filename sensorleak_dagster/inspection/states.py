@@ -51,7 +51,9 @@ def state_of(name: str, step: Any, probe: Any) -> State:
 
 def _leaves(name: str, estimator: Any) -> Iterator[tuple[str, Any]]:
     estimator = thawed(estimator)
-    parts = next((vars(estimator)[key] for key in ("steps", "transformers_", "transformer_list") if key in vars(estimator)), None)
+    parts = next(
+        (vars(estimator)[key] for key in ("steps", "transformers_", "transformer_list") if key in vars(estimator)), None
+    )
     if parts is None:
         yield name, estimator
     for part_name, part, *_ in parts or ():

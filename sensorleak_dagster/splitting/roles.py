@@ -14,6 +14,7 @@ from sensorleak_dagster.data.copies import Comparison
 from sensorleak_dagster.data.recipes import loosened
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW, open_table
+from sensorleak_dagster.data.targets import target_of
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import GOAL_ROLES, Policy
 from sensorleak_dagster.splitting.cutting import Axis
@@ -134,11 +135,12 @@ class Roles:
     @cached_property
     def strata(self) -> Array:
         """Classes, or the quantile ranges of a numeric target."""
-        labels = self.read(self.policy.target).to_series() if self.policy.target else None
-        if labels is None or labels.dtype.is_nested() or labels.null_count() == self.count:
+        target = target_of(self.columns) if self.policy.target else None
+        if target is None or target.kind == "other":
             return np.zeros(self.count, dtype=np.uint8)
-        if labels.dtype != pl.String and labels.n_unique() > min(_MOST_STRATA, max(self.count // 4, 2)):
-            values = labels.to_physical().cast(pl.Float64).fill_null(np.inf).to_numpy()
+        labels = self.read(target.name).to_series()
+        if target.kind == "numbers" and labels.n_unique() > min(_MOST_STRATA, self.count // 4):
+            values = labels.cast(pl.Float64).fill_null(np.inf).to_numpy()
             edges = np.quantile(values, np.arange(1, _QUANTILE_STRATA) / _QUANTILE_STRATA, method="lower")
             labels = pl.Series(np.searchsorted(edges, values))
         return ((labels.rank("dense").fill_null(0) % _MOST_STRATA).rank("dense") - 1).to_numpy().astype(np.uint8)
