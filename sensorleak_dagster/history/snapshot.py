@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from hashlib import blake2b
 
+import numpy as np
 import polars as pl
 
 from sensorleak_dagster.checks.base import Missing
