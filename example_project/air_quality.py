@@ -3,10 +3,11 @@
 from datetime import date
 
 import dagster as dg
+import great_expectations as gx
 import numpy as np
 import pandas as pd
 
-from sensorleak_dagster import Policy, build_leakage_checks, make_split
+from sensorleak_dagster import Policy, build_gx_checks, build_leakage_checks, make_split
 
 STATIONS = 60
 FEATURES = ["temperature", "wind", "traffic"]
@@ -58,12 +59,20 @@ def pm25_model(daily_split: pd.DataFrame) -> dg.MaterializeResult:
     return dg.MaterializeResult(value=model, metadata={"r2": model.score(test[FEATURES], test["pm25"])})
 
 
+# Any Great Expectations suite can be asset checks too.
+plausible = gx.ExpectationSuite(
+    "plausible_readings",
+    [
+        gx.expectations.ExpectColumnValuesToBeBetween(column="pm25", min_value=0, max_value=500),
+        gx.expectations.ExpectCompoundColumnsToBeUnique(column_list=["station", "timestamp"]),
+    ],
+)
 job = dg.define_asset_job("air_quality", dg.AssetSelection.groups("air_quality"), partitions_def=days)
 schedule = dg.build_schedule_from_partitioned_job(job, default_status=dg.DefaultScheduleStatus.RUNNING)
 
 defs = dg.Definitions(
     assets=[readings, daily_split, pm25_model],
-    asset_checks=build_leakage_checks(daily_split, policy),
+    asset_checks=[*build_gx_checks(readings, plausible), *build_leakage_checks(daily_split, policy)],
     jobs=[job],
     schedules=[schedule],
 )

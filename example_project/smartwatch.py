@@ -3,6 +3,9 @@
 The recordings are those of Burns et al. (2018), which the seglearn package ships under the BSD licence.
 """
 
+import os
+from pathlib import Path
+
 import dagster as dg
 import numpy as np
 import pandas as pd
@@ -10,6 +13,7 @@ import pandas as pd
 from sensorleak_dagster import Policy, build_leakage_checks, make_split
 
 SAMPLES_PER_SECOND, WINDOW, STRIDE = 50, 100, 50
+HISTORY = Path(os.environ.get("DAGSTER_HOME", ".dagster_home"), "leakage_history")
 
 # The model is meant for people whom it has never seen.
 policy = Policy(
@@ -18,6 +22,7 @@ policy = Policy(
     window_start="start_s",
     window_end="end_s",
     target="exercise",
+    row_id=["recording", "start_s"],
     generalize_to="new_entities",
 )
 
@@ -44,14 +49,10 @@ def windows() -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
 
 
-class Shuffle(dg.Config):
-    seed: int = 0
-
-
 @dg.asset(group_name="smartwatch")
-def random_split(config: Shuffle, windows: pd.DataFrame) -> pd.DataFrame:
-    """The common mistake: a fifth of the windows, drawn at random."""
-    drawn = np.random.default_rng(config.seed).random(len(windows)) < 0.2
+def random_split(windows: pd.DataFrame) -> pd.DataFrame:
+    """Two common mistakes: windows are held out at random, and each run draws other ones."""
+    drawn = np.random.default_rng().random(len(windows)) < 0.2
     return windows.assign(split=np.where(drawn, "test", "train"))
 
 
@@ -85,7 +86,7 @@ def fit_and_score(table: pd.DataFrame) -> dg.MaterializeResult:
 defs = dg.Definitions(
     assets=[windows, random_split, subject_split, random_model, subject_model],
     asset_checks=[
-        *build_leakage_checks(random_split, policy),
+        *build_leakage_checks(random_split, policy, history=HISTORY),
         *build_leakage_checks(subject_split, policy),
     ],
     jobs=[dg.define_asset_job("smartwatch", dg.AssetSelection.groups("smartwatch"))],
