@@ -17,7 +17,7 @@ from sensorleak_dagster.checks.counting import ROWS
 from sensorleak_dagster.checks.groupings import Grouping, groupings
 from sensorleak_dagster.checks.matches import FALSE_ALARMS, crosses, is_heldout, sampling_note
 from sensorleak_dagster.checks.numeric import Array, evenly
-from sensorleak_dagster.checks.points import as_points, point_features
+from sensorleak_dagster.checks.points import as_points, codes, nearest, point_features
 from sensorleak_dagster.checks.spanning import GROUP, Spanning
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
@@ -122,28 +122,27 @@ class _Search:
         rows = self._rows(grouping).with_columns(grouping.groups.alias(GROUP)).drop_nulls(GROUP)
         # Text is put in the order of its numbers, in which `t9` comes before `t10`.
         order = [pl.col(GROUP).str.len_bytes().alias(CELL)] * (rows[GROUP].dtype == pl.String)
-        groups, cells = _codes(rows, *order, GROUP), rows[CELL].to_numpy()
+        groups, cells = codes(rows, *order, GROUP), rows[CELL].to_numpy()
         spanning = rows.filter(pl.col(CELL).n_unique().over(GROUP) > 1)[GROUP].unique()
         queries = np.flatnonzero(is_heldout(self.splits, cells) & rows[GROUP].is_in(spanning.implode()).to_numpy())
         if len(spanning) < 2 or not len(queries):
             return None
         queries = np.array(evenly(queries[np.argsort(groups[queries], kind="stable")].tolist(), MOST_QUERIES))
-        allowed = crosses(self.splits, np.unique(cells[queries])[:, None], cells)
-        allowed = allowed[np.unique(cells[queries], return_inverse=True)[1]]
+        allowed = crosses(self.splits, cells[queries, None], cells)
         # Where the declared entities explain the likeness, it is theirs to report.
         for key in self.declared:
-            allowed &= (entities := _codes(rows, *key))[queries, None] != entities
+            allowed &= (entities := codes(rows, *key))[queries, None] != entities
         same = allowed & (groups[queries, None] == groups)
         usable = same.any(axis=1)
         values = self._values(rows, grouping, groups)
         if not (usable.any() and values.size):
             return None
         queries, allowed, same = queries[usable], allowed[usable], same[usable]
-        nearest = np.where(allowed, (values**2).sum(axis=1) - 2 * values[queries] @ values.T, np.inf).argmin(axis=1)
+        near = nearest(values, queries, allowed)
         if self.classes:
-            allowed &= (classes := _codes(rows, *self.classes))[nearest, None] == classes
+            allowed &= (classes := codes(rows, *self.classes))[near, None] == classes
         chance = np.count_nonzero(same & allowed, axis=1) / np.count_nonzero(allowed, axis=1)
-        own, met = groups[queries], groups[nearest]
+        own, met = groups[queries], groups[near]
         # Each group weighs the same, so that one common value, such as an error code, does not speak for the rest.
         excess, adjacent = (
             np.average(hits - chance, weights=1 / np.bincount(own)[own])
@@ -179,11 +178,7 @@ class _Search:
         if values.size and not grouping.named:
             first = np.unique(groups, return_index=True)[1]
             values = values[:, (values != values[first[groups]]).any(axis=0)]
-        return values.astype(np.float32)
-
-
-def _codes(rows: pl.DataFrame, *keys: pl.Expr | str) -> Array:
-    return rows.select(pl.struct(keys).rank("dense").cast(pl.Int32) - 1).to_series().to_numpy()
+        return values
 
 
 def _evidence(own: Array, met: Array, chance: Array) -> float:

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.charts import Plot, Trace
+from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.counting import share_of_heldout
 from sensorleak_dagster.checks.matches import (
@@ -15,7 +15,7 @@ from sensorleak_dagster.checks.matches import (
     match_table,
     sampling_note,
 )
-from sensorleak_dagster.checks.neighbours import TAG_WIDTH, Links, Neighbourhoods, least_evidence
+from sensorleak_dagster.checks.neighbours import NEAR, TAG_WIDTH, Links, Neighbourhoods, least_evidence
 from sensorleak_dagster.checks.numeric import Array, evenly, numeric_features, window_features
 from sensorleak_dagster.checks.points import MOST_AXES, as_points, point_features
 from sensorleak_dagster.checks.windows import values_per_row
@@ -26,7 +26,6 @@ from sensorleak_dagster.wording import count, verb
 
 MOST_VALUES = 48_000_000
 FEWEST_AXES = 24
-CHART_POINTS = 200
 _FEWEST_POINTS = 4
 # Oversampling never makes just one blend.
 _FEWEST_BLENDS = 3
@@ -143,11 +142,11 @@ def _summary(splits: Splits, copies: int, blends: int, features: int) -> str:
     return f"{nearly}, and {blends:,} more {lies}." if blends else f"{nearly}."
 
 
-def _chart(around: Neighbourhoods, matches: pl.DataFrame) -> Plot:
-    def trace(label: str, tone: str, distances: Array) -> Trace:
-        shown = np.log10(np.maximum(evenly(np.sort(distances).tolist(), CHART_POINTS), TAG_WIDTH))
-        return Trace(label, tone, shown.tolist(), np.linspace(100, 0, len(shown), endpoint=False)[::-1].tolist())  # type: ignore[arg-type]
+def _chart(around: Neighbourhoods, matches: pl.DataFrame) -> Bars:
+    def shares(distances: Array) -> list[float]:
+        return (100 * np.histogram(distances, [0, 0.001, 0.01, NEAR, np.inf])[0] / len(distances)).tolist()
 
-    traces = [trace("all held-out rows", "heldout", around.distances[:, 0] / around.radius)]
-    traces += [trace("matched with train", "leak", matches["distance"].to_numpy())] if matches.height else []
-    return Plot("Distance to the nearest row or line", "log10 of distance / usual radius", "% of rows", traces)
+    series = [BarSeries("all held-out rows", "heldout", shares(around.distances[:, 0] / around.radius))]
+    series += [BarSeries("matched with train", "leak", shares(matches["distance"].to_numpy()))] if len(matches) else []
+    bands = ["under 0.1%", "0.1% to 1%", f"1% to {NEAR:.0%}", f"over {NEAR:.0%}"]
+    return Bars("Distance to the nearest row, as a share of a neighbourhood's radius", "% of rows", bands, series)

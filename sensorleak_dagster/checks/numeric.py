@@ -55,7 +55,7 @@ def window_features(splits: Splits) -> list[str]:
 
 def as_array(column: pl.Series) -> Array:
     """A column of numbers or nested lists as float64, with one more axis for each level. NaN pads short lists."""
-    if column.dtype.is_numeric():
+    if not column.dtype.is_nested():
         return as_matrix(column.to_frame())[:, 0]
     lists = column.arr.to_list() if column.dtype == pl.Array else column
     lengths = lists.list.len().fill_null(0).to_numpy()

@@ -4,6 +4,7 @@ import pytest
 from sklearn.model_selection import KFold
 
 from sensorleak_dagster import Policy, audit
+from sensorleak_dagster.render.picture import draw
 from tests.checks.rows import last_fifth, noise, table, walk
 from tests.support import fifth, finding
 
@@ -72,10 +73,34 @@ def test_rows_are_neighbours_only_within_their_stream():
 def test_says_why_it_has_nothing_to_judge():
     frame = table(walk(200, 3))
     assert "temporal_order" in check(frame.assign(time=range(200)), time="time").summary
-    assert "separate tables" in check(dict(list(frame.groupby("split")))).summary
+    assert "no numeric feature" in check(frame[["split"]].assign(note="a")).summary
+
+
+def apart(frame):
+    return dict(list(frame.groupby("split")))
+
+
+@pytest.mark.parametrize("rows", [300, 50_000])
+def test_separate_tables_that_were_dealt_from_one_recording(rows):
+    heldout = np.random.default_rng(0).random(rows) < 0.3
+    found = check(apart(table(walk(rows, 6), split=np.where(heldout, "test", "train"))))
+    details = found.details()
+    steps = np.flatnonzero(heldout)[details["test_row"]] - np.flatnonzero(~heldout)[details["train_row"]]
+    assert (found.status, found.exact) == ("leak", False)
+    assert np.median(np.abs(steps)) <= 2
+    assert draw(found.chart())
+
+
+def test_separate_tables_that_were_not():
+    profile = np.sin(np.linspace(0, 3, 1_000)[:, None] * [1, 2, 3, 4])
+    two_runs = np.vstack([profile, profile]) + 0.05 * noise(2_000, 4)
+    assert check(apart(table(two_runs, split=np.repeat(["train", "test"], 1_000)))).status == "clean"
+    assert check(apart(table(walk(2_000, 4), split=last_fifth(2_000)))).status == "clean"
+    assert check(apart(table(np.sort(noise(2_000))[:, None] + 0.3 * noise(2_000, 4, seed=1)))).status == "clean"
 
 
 def test_eeg(data_dir):
     frame = pd.read_parquet(data_dir / "eeg_eye_state.parquet")
     assert check(fifth(frame), target="eyeDetection").affected_rows == 2_996
+    assert check(apart(fifth(frame)), target="eyeDetection").status == "leak"
     assert check(fifth(frame.sample(frac=1, random_state=0)), target="eyeDetection").status == "clean"
