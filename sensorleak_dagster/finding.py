@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from sensorleak_dagster.charts import Chart
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Severity
+from sensorleak_dagster.wording import original
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,5 +78,5 @@ def plain_cell(value: object) -> Cell:
         return None if math.isnan(value) else str(value)
     if value is None or isinstance(value, int | float):
         return value
-    text = value.isoformat() if isinstance(value, date | time) else str(value)
+    text = value.isoformat() if isinstance(value, date | time) else original(str(value))
     return text if len(text) <= LONGEST_CELL else text[: LONGEST_CELL - 1] + "…"

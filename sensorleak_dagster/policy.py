@@ -1,7 +1,7 @@
 """Which column is what, and what the model must generalize to."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from numbers import Real
@@ -91,8 +91,8 @@ class Policy:
         return f"Policy({', '.join(f'{name}={value!r}' for name, value in self.to_dict().items())})"
 
     @classmethod
-    def from_file(cls, path: str | Path) -> Self:
-        """Read a policy from YAML or JSON."""
+    def from_file(cls, path: str | Path, /, **changes: Any) -> Self:
+        """Read a policy from YAML or JSON. `changes` take the place of its fields."""
         import yaml
 
         try:
@@ -101,7 +101,7 @@ class Policy:
             raise LeakageInputError(f"Cannot read the policy file {quote(path)}: {error}") from error
         if not isinstance(given, dict):
             raise LeakageInputError(f"{quote(path)} must map policy fields to values, as in `time: timestamp`.")
-        return cls(**{str(name): value for name, value in given.items()})
+        return cls(**{str(name): value for name, value in given.items()} | changes)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that differ from their defaults, as plain JSON. `Policy(**that)` is equal."""
@@ -113,6 +113,17 @@ class Policy:
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         return type(self)(**{**self.to_dict(), **changes})
+
+    def with_columns_renamed(self, rename: Callable[[str], str]) -> Self:
+        """A copy that names each column by `rename`."""
+
+        def renamed(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {rename(key): rename(item) for key, item in value.items()}
+            return rename(value) if isinstance(value, str) else [renamed(item) for item in value]
+
+        naming = ("split", "fold", "entity", "known_at", *_SINGLE_COLUMNS, *_COLUMN_LISTS)
+        return self.replace(**{field: renamed(value) for field, value in self.to_dict().items() if field in naming})
 
     @property
     def goals(self) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import EVIDENCE_ROWS, Finding, Status, plain_cell
 from sensorleak_dagster.policy import Policy, Severity
-from sensorleak_dagster.wording import cause, count, listing, verb
+from sensorleak_dagster.wording import cause, count, listing, original, verb
 
 
 def judge(check: Check, seen: Measurement, policy: Policy, heldout_rows: int, *, forecasting: bool = False) -> Finding:
@@ -50,7 +50,7 @@ def judge(check: Check, seen: Measurement, policy: Policy, heldout_rows: int, *,
         remedy=remedy,
         affected_rows=int(seen.affected.rows),
         heldout_rows=int(heldout_rows),
-        columns=list(seen.columns) if seen.found else list(seen.missing.columns),
+        columns=list(map(original, seen.columns if seen.found else seen.missing.columns)),
         metrics={name: _plain_number(value) for name, value in metrics.items() if math.isfinite(value)},
         evidence=[{name: plain_cell(value) for name, value in row.items()} for row in examples],
         exact=seen.exact,

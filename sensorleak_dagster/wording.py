@@ -4,11 +4,18 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 LONGEST_QUOTE = 60
+# Stands in for a dot inside an engine that would read `pm2.5` as the field `5` of `pm2`.
+SAFE_DOT = "\u2024"
+
+
+def original(name: str) -> str:
+    """A column's name as the user wrote it."""
+    return name.replace(SAFE_DOT, ".")
 
 
 def quote(text: object, longest: int = LONGEST_QUOTE) -> str:
     """One short line in backticks, which every renderer shows literally."""
-    line = "".join(char if char.isprintable() else " " for char in str(text)).replace("`", "'")
+    line = "".join(char if char.isprintable() else " " for char in original(str(text))).replace("`", "'")
     if len(line) > longest:
         line = line[: longest - 1] + "…"
     return f"`{line or ' '}`"

@@ -32,9 +32,9 @@ class Columns:
 
     def __init__(self, tables: dict[str, Table], policy: Policy) -> None:
         """`tables` maps the words that name each table in messages to the table."""
-        self.policy = policy
         self.tables = list(tables.values())
         self.engine = self.tables[0].engine
+        self.policy = policy = self.engine.adapt_policy(policy)
         if len(engines := {table.engine.name for table in self.tables}) > 1:
             raise LeakageInputError(f"The splits live in {listing(sorted(engines))}. Put them in one engine.")
         self.in_memory = all(isinstance(table, MemoryTable) for table in self.tables)

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import narwhals as nw
 import polars as pl
 
+from sensorleak_dagster.policy import Policy
+
 Frame: TypeAlias = "nw.LazyFrame[Any]"
 # About 1.5 GB in a sort or a grouping.
 MOST_CELLS_AT_ONCE = 50_000_000
@@ -22,6 +24,14 @@ class Engine:
     """Polars, in this process."""
 
     name = "Polars"
+
+    def adapt_policy(self, policy: Policy) -> Policy:
+        """The policy with its columns named as in `adapt_table`."""
+        return policy
+
+    def adapt_table(self, native: Any) -> Any:
+        """The table with column names that Narwhals can use on this engine."""
+        return native
 
     def numbered(self, native: Any, name: str) -> Any:
         """Add each row's 0-based position."""

@@ -8,6 +8,8 @@ import polars as pl
 
 from sensorleak_dagster.data.engines import Engine, Frame
 from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.wording import SAFE_DOT
 
 MOST_DISTINCT_TEXTS = 5_000_000
 
@@ -76,6 +78,12 @@ class SparkEngine(_RemoteEngine):
     def __init__(self, frame: Any) -> None:
         self._session = frame.sparkSession
 
+    def adapt_policy(self, policy: Policy) -> Policy:
+        return policy.with_columns_renamed(_without_dots)
+
+    def adapt_table(self, native: Any) -> Any:
+        return native.toDF(*map(_without_dots, native.columns))
+
     def numbered(self, native: Any, name: str) -> Any:
         from pyspark.sql import functions
 
@@ -109,3 +117,7 @@ class SparkEngine(_RemoteEngine):
 
     def _to_arrow(self, native: Any) -> Any:
         return native.toArrow()
+
+
+def _without_dots(name: str) -> str:
+    return name.replace(".", SAFE_DOT)

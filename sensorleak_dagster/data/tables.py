@@ -81,8 +81,8 @@ class LazyTable(Table):
 
     def __init__(self, native: Any, engine: Engine) -> None:
         self.engine = engine
-        self._native = native
-        self._schema = nw.from_native(native).collect_schema()
+        self._native = engine.adapt_table(native)
+        self._schema = nw.from_native(self._native).collect_schema()
         super().__init__(self._schema.names())
 
     @cached_property
