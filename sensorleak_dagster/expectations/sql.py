@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import pandas as pd
@@ -56,7 +57,11 @@ def _fetch(engine: SqlAlchemyExecutionEngine, query: Any) -> pl.DataFrame:
 
 
 def _series(values: Sequence[Any]) -> pl.Series:
-    # A database never mixes zoned with naive times in a column, so Polars may read them.
-    if isinstance(next((value for value in values if value is not None), None), datetime):
+    first = next((value for value in values if value is not None), None)
+    if isinstance(first, datetime):
+        # A database never mixes zoned with naive times in a column, so Polars may read them.
         return pl.Series(values)
+    if isinstance(first, Decimal) and any(value and value.as_tuple().exponent for value in values):
+        # SQL's fractions can have more digits than Polars holds. Whole numbers may be ids, and keep theirs.
+        return pl.Series([None if value is None else float(value) for value in values])
     return to_series(pd.Series(values, dtype=object))

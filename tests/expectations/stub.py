@@ -10,7 +10,6 @@ from sensorleak_dagster.expectations import generated
 PATH = Path(generated.__file__).with_suffix(".pyi")
 HEAD = """\
 # Written by `python -m tests.expectations.stub`. Do not edit.
-# ruff: noqa: E501
 # fmt: off
 
 from collections.abc import Mapping, Sequence

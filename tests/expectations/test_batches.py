@@ -115,9 +115,10 @@ def test_odd_column_names(database):
     assert only_finding(result)["evidence"][0]["entity"] == "a"
 
 
-def test_large_ids_beside_nulls_keep_every_digit(database):
+@pytest.mark.parametrize("kind", ["BIGINT", "NUMERIC(20)"])
+def test_large_ids_beside_nulls_keep_every_digit(database, kind):
     rows = f"(NULL, 'train'), (NULL, 'train'), ({2**60}, 'train'), (NULL, 'train'), ({2**60 + 1}, 'test')"
-    batch = database.create("id BIGINT, split TEXT", rows)
+    batch = database.create(f"id {kind}, split TEXT", rows)
     assert batch.validate(sle.ExpectSplitsToHaveDisjointEntities(entity="id", on_missing="skip")).success
 
 
@@ -137,7 +138,7 @@ def test_the_types_of_postgresql(database):
         "device UUID, at TIMESTAMPTZ, day DATE, lat NUMERIC, lon REAL, samples FLOAT[], extra JSONB, split TEXT",
         f"""('{device}', '2026-11-01 05:30Z', '2026-11-01', 50.1, 8, '{{1.5,2.25}}', '{{"a": 1}}', 'train'),
             ('{device}', '2026-07-01 00:00Z', '2026-07-01', 7, 8, NULL, '[]', 'train'),
-            ('{device}', '2026-11-01 06:15Z', '2026-11-02', 50.10001, 8, '{{1.5}}', NULL, 'test')""",
+            ('{device}', '2026-11-01 06:15Z', '2026-11-02', 50.10001{"0" * 40}, 8, '{{1.5}}', NULL, 'test')""",
     )
     found = findings(batch.validate(sle.ExpectSplitsToBeLeakFree(time="at", entity="device", lat="lat", lon="lon")))
     # 06:15 UTC is the later instant, though New York's clocks had gone back to 01:15.
