@@ -91,18 +91,19 @@ class Neighbourhoods:
         partners = np.take_along_axis(self._neighbours, np.column_stack([near[best], far[best]]), axis=1)
         return Links(self.pilot[kept], partners[kept], evidence[kept] - np.log(len(near)), off_line[kept] / self.radius)
 
-    def _nearest(self, which: Array, size: int, within: float = np.inf) -> tuple[Array, Array]:
+    def _nearest(self, which: Array, size: int, within: float = np.inf, slack: float = _SLACK) -> tuple[Array, Array]:
         distances, neighbours = self._tree.query(
             self.points[which],
             size + 1,
-            eps=0 if self.exact else _SLACK,
+            eps=0 if self.exact else slack,
             distance_upper_bound=within,
             workers=1 if self.exact else -1,
         )
         return np.maximum(np.asarray(distances)[:, 1:], _TINY), np.asarray(neighbours)[:, 1:]
 
     def _clumps(self, which: Array) -> tuple[Array, Array, Array, Array]:
-        distances, neighbours = self._nearest(which, self._size)
+        # In many dimensions the far neighbours are all about as far, and a careful search for them is slow.
+        distances, neighbours = self._nearest(which, self._size, slack=max(_SLACK, 2 * self._usual_dimension))
         # A pair of outliers is far from all else, so no gap counts beyond the usual radius.
         capped = np.minimum(distances, self.radius)
         largest = self._size * 3 // 4
@@ -133,7 +134,7 @@ class Neighbourhoods:
         values, near = self.points[which], near[:, None]
         evidence = np.log(np.maximum(far[:, None] / np.maximum(self._widths(which), near), 1))
         idle = np.abs(values - self.origin) <= 2 * near
-        coarse = [2 * np.count_nonzero(np.diff(ordered) > TAG_WIDTH) < len(ordered) for ordered in self._levels]
+        coarse = [2 * np.count_nonzero(np.diff(levels) > TAG_WIDTH) < uses.sum() for levels, uses in self._levels]
         alike = (np.abs(values - self.points[partners]) <= TAG_WIDTH) & coarse
         return np.asarray((evidence * ~idle / np.where(alike, _COARSE_AXES_PER_SOURCE, 1)).sum(axis=1))
 
@@ -141,17 +142,20 @@ class Neighbourhoods:
         """How exactly each value places its point: poorly if it is coarse or common, not if filled in or clipped."""
         values = self.points[which]
         widths = np.empty_like(values)
-        for axis, ordered in enumerate(self._levels):
-            steps = np.diff(ordered)
-            step = steps.min(where=steps > TAG_WIDTH / 1000, initial=1) if np.ptp(ordered) > TAG_WIDTH else np.inf
-            equal = ordered.searchsorted(values[:, axis], "right") - ordered.searchsorted(values[:, axis])
-            widths[:, axis] = np.maximum(step, (equal - 1) / len(ordered) * np.sqrt(2 * np.pi))
+        for axis, (levels, uses) in enumerate(self._levels):
+            steps = np.diff(levels)
+            step = steps.min(where=steps > TAG_WIDTH / 1000, initial=1) if np.ptp(levels) > TAG_WIDTH else np.inf
+            widths[:, axis] = step
+            if (repeated := uses > 1).any():
+                place = levels[repeated].searchsorted(values[:, axis]) % repeated.sum()
+                share = (uses[repeated][place] - 1) / uses.sum() * (levels[repeated][place] == values[:, axis])
+                widths[:, axis] = np.maximum(step, share * np.sqrt(2 * np.pi))
         return np.where((values == 0) | (np.abs(values) == FARTHEST), np.inf, widths)
 
     @cached_property
-    def _levels(self) -> Array:
-        """A sorted sample of each axis."""
-        return np.sort(np.ascontiguousarray(self.points[:: len(self.points) // _CHUNK + 1].T), axis=1)
+    def _levels(self) -> list[tuple[Array, Array]]:
+        """The values of each axis in a sample, and how often each comes."""
+        return [np.unique(axis, return_counts=True) for axis in self.points[:: len(self.points) // _CHUNK + 1].T]
 
 
 def least_evidence(crossing: Array, one_sided: Array, trials: int, fewest: int) -> float:

@@ -117,12 +117,11 @@ def _occurrences(windows: Array, probes: pl.DataFrame, length: int) -> pl.DataFr
         rows, starts = np.divmod(np.flatnonzero(wanted[(hashes >> unused_bits).view(np.int64)]), hashes.shape[1])
         parts.append((rows + block.start, starts, hashes[rows, starts]))
     places = pl.DataFrame(list(map(np.concatenate, zip(*parts, strict=True))), ["train", "train_start", "hash"])
-    places = places.filter(pl.col("hash").is_duplicated()).with_columns(uses=pl.len().over("hash"))
     # A sliding window meets a moment once, and each window meets it at another place. A pattern recurs otherwise.
-    once_per_window, once_per_place = (
-        pl.col(name).n_unique().over("hash") == pl.col("uses") for name in ("train", "train_start")
-    )
-    return places.filter(once_per_window, once_per_place | (pl.col("uses") == 2))
+    uses = pl.col("uses")
+    runs = places.group_by("hash").agg(pl.col("train", "train_start").n_unique(), uses=pl.len())
+    moments = runs.filter(uses > 1, pl.col("train") == uses, (pl.col("train_start") == uses) | (uses == 2))
+    return places.join(moments.select("hash", "uses"), on="hash")
 
 
 def _proposals(probes: pl.DataFrame, places: pl.DataFrame, crosses: Callable[[Array, Array], Array]) -> pl.DataFrame:
@@ -132,7 +131,8 @@ def _proposals(probes: pl.DataFrame, places: pl.DataFrame, crosses: Callable[[Ar
         pairs = some.join(places, on="hash").filter(pl.col("heldout") != pl.col("train"))
         pairs = pairs.filter(crosses(pairs["heldout"].to_numpy(), pairs["train"].to_numpy()))
         pairs = pairs.with_columns(shift=pl.col("train_start") - pl.col("start"))
-        parts.append(pairs.sort(pl.col("shift").abs(), "train").unique(["heldout", "start"], keep="first"))
+        loss = pl.col("shift").abs() * 2**32 + pl.col("train")
+        parts.append(pairs.filter(loss == loss.min().over("heldout", "start")))
     return pl.concat(parts)
 
 
