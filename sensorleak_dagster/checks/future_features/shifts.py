@@ -1,0 +1,98 @@
+"""Leads. Every lag makes its source look like one, so the direction must be proven."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.checks.future_features.streams import LONGEST_SHIFT, Streams, spread
+from sensorleak_dagster.checks.numeric import Array
+from sensorleak_dagster.wording import count, quote
+
+_PROBES = 16
+# The most chance that ordinary gaps explain the nulls at the ends of the streams.
+_GAPS_BY_CHANCE = 0.01
+
+
+def closing_nulls(streams: Streams, feature: int) -> int:
+    """How many nulls the column has at the end of a stream, where that is its habit and not a chance gap."""
+    absent = np.isnan(streams.values[:, feature])
+    if not absent.any():
+        return 0
+    starts = np.flatnonzero(streams.starts)
+    last = np.maximum.reduceat(np.where(absent, -1, streams.row), starts)
+    tails = (streams.end[starts] - 1 - last)[last >= 0]
+    if not tails.any():
+        return 0
+    rows = int(np.bincount(tails[tails > 0]).argmax())
+    gaps = (absent.sum() - tails.sum()) / len(absent)
+    ending = np.count_nonzero(tails == rows)
+    # A shift that ignored the streams leaves nulls in one only, and then there must be no others.
+    return rows if gaps == 0 or (2 * ending > len(tails) and gaps ** (rows * ending) <= _GAPS_BY_CHANCE) else 0
+
+
+def opening_nulls(streams: Streams, source: int) -> int:
+    """How many nulls the column has at the start of most streams, as a lag does."""
+    starts = np.flatnonzero(streams.starts)
+    first = np.minimum.reduceat(np.where(np.isnan(streams.values[:, source]), streams.end, streams.row), starts)
+    return int(np.median(first - starts))
+
+
+def lags(streams: Streams, source: int) -> dict[str | None, int]:
+    """How many rows a column may run behind each other one, or, under None, behind one that the table lacks."""
+    policy = streams.splits.policy
+    behind = {
+        streams.columns[leader]: rows
+        for leader, rows in streams.leaders(source).items()
+        if not closing_nulls(streams, leader) and not (policy.horizon and streams.columns[leader] == policy.target)
+    }
+    return {None: opening_nulls(streams, source), **behind}  # type: ignore[dict-item]
+
+
+def leads(streams: Streams) -> Iterator[Culprit]:
+    """A column that ends in k nulls, and is another k rows later, or the change up to then."""
+    values = streams.values
+    for feature in streams.features:
+        if not (rows := closing_nulls(streams, feature)):
+            continue
+        own = values[:, feature]
+        changing = np.abs(own - streams.shifted(own, -1)) > 0
+        probes = spread(np.flatnonzero(changing & (streams.row + rows < streams.end)), _PROBES)
+        slack = streams.precision.slack[feature] + 2 * streams.precision.slack
+        for words, formula in _FORMULAS.items():
+            hits = np.abs(formula(values[probes], values[probes + rows]) - own[probes, None]) <= slack
+            for source in np.flatnonzero(2 * hits.sum(axis=0) > len(probes)).tolist():
+                # A sensor that fell silent and its own lag look alike at the end, but not at the start.
+                if source != feature and opening_nulls(streams, source) < rows:
+                    expected = formula(values[:, source], streams.shifted(values[:, source], rows))
+                    yield from _verified(streams, feature, source, rows, expected, words)
+
+
+_FORMULAS: dict[str, Callable[[Array, Array], Array]] = {
+    "": lambda now, later: later,
+    "the change from now to ": lambda now, later: later - now,
+    "the present value less ": lambda now, later: now - later,
+    "the relative change from now to ": lambda now, later: later / now - 1,
+}
+
+
+def leads_of_target(streams: Streams) -> Iterator[Culprit]:
+    """The target's future needs no nulls to prove it: a target is not a lag of a feature."""
+    if streams.splits.policy.target not in streams.columns:
+        return
+    target = streams.columns.index(streams.splits.policy.target)
+    for feature, rows in streams.leaders(target).items():
+        if feature in streams.features:
+            yield from _verified(streams, feature, target, rows, streams.shifted(streams.values[:, target], rows), "")
+
+
+def _verified(streams: Streams, feature: int, source: int, rows: int, formula: Array, words: str) -> Iterator[Culprit]:
+    values, slack = streams.values[:, source], streams.slack(feature, source, 2 if words else 1)
+    later, previous = streams.shifted(values, rows), streams.shifted(values, -1)
+    # Neither the present value nor its trend gives the later one.
+    telling = (np.abs(later - values) > 2 * slack) & ~(np.abs(later - values - rows * (values - previous)) <= 2 * slack)
+    if streams.follows(
+        feature, formula, (0, rows), telling, slack, len(streams.columns) * (1 if words else LONGEST_SHIFT)
+    ):
+        deed = f"{words}{quote(streams.columns[source])} from {count(rows, 'row')} later{streams.per_key}"
+        yield streams.culprit(feature, "lead", deed, source, int(telling.argmax()))

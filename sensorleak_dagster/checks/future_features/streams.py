@@ -1,0 +1,198 @@
+"""Consecutive rows of each stream in time order, and the test of a formula against a column."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from sensorleak_dagster.charts import Plot, Trace
+from sensorleak_dagster.checks.coincidence import FALSE_ALARMS, Precision, beyond_chance
+from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.checks.numeric import Array, as_matrix, numeric_features
+from sensorleak_dagster.data.layout import CELL
+from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.data.tables import ROW
+from sensorleak_dagster.wording import quote
+
+MOST_CELLS, MOST_CELLS_OF_LONG_GROUPS, LEAST_ROWS = 600_000, 25_000_000, 500
+MOST_UNDECLARED_KEYS = 3
+# The longest lag, and the longest period of a cycle, that is looked for.
+LONGEST_SHIFT = 1_500
+_PROBES = 32
+_CHART_ROWS = 60
+
+
+def keys_of(splits: Splits) -> list[tuple[str, ...]]:
+    """What rows may have been grouped by: the stream, an entity, the batch, nothing, or a feature that names things."""
+    policy, dtypes = splits.policy, splits.dtypes(*splits.features)
+    names = [
+        column
+        for column, dtype in dtypes.items()
+        if dtype == nw.String or (dtype.is_integer() and not policy.stream_columns and column != policy.time)
+    ]
+    sample = splits.sample(*names, rows=1_000) if names else pl.DataFrame()
+    repeating = [name for name in names if 1 < sample[name].n_unique() <= 0.9 * sample.height]
+    # Text is likelier to be a name than a number is.
+    undeclared = sorted(repeating, key=lambda name: dtypes[name] != nw.String)[:MOST_UNDECLARED_KEYS]
+    declared = [policy.stream_columns, *policy.entity_keys, (policy.batch,) if policy.batch else (), ()]
+    return list(dict.fromkeys([*declared, *((name,) for name in undeclared)]))
+
+
+def _sources(splits: Splits) -> list[str]:
+    """The numeric columns that a feature may have been computed from, features first."""
+    policy = splits.policy
+    left_out = {policy.split, policy.fold, *policy.entity_columns, *policy.stream_columns, *(policy.ignore or ())}
+    shared = set.intersection(*(set(table.columns) for table in splits.tables)) - left_out - set(splits.features)
+    others = [column for column in splits.tables[0].columns if column in shared]
+    numeric = [column for column, dtype in splits.dtypes(*others).items() if dtype.is_numeric() or dtype == nw.Boolean]
+    return [*numeric_features(splits), *numeric]
+
+
+class Streams:
+    """The last rows of the table by key and time. `first` and `end` bound the stream of each row."""
+
+    def __init__(self, splits: Splits, key: Sequence[str], cells: int) -> None:
+        self.splits, self.key = splits, tuple(key)
+        self.columns = splits.shared("sources", lambda: _sources(splits))
+        self.features = range(len(numeric_features(splits)))
+        self.clock, (time,) = splits.times(str(splits.policy.time))
+        ids, limit = splits.ids(*key), max(LEAST_ROWS, cells // len(self.columns))
+        order = [*ids, time, *splits.table_order]
+        frame = splits.frame(ROW, time, *ids, *self.columns).drop_nulls([time, *ids])
+        self.partial = splits.rows > limit
+        if self.partial:
+            # Sorting the keys alone is much quicker than carrying every column along.
+            last = frame.select(*dict.fromkeys([*order, CELL])).top_k(limit, by=order)
+            frame = frame.join(last.select(splits.table_order), on=splits.table_order, how="semi")
+        rows = splits.collect(frame).sort(order)
+        self.time = rows[time].to_numpy()
+        self.heldout = np.isin(rows[CELL].to_numpy(), splits.heldout_cells)
+        self.values = as_matrix(rows.select(self.columns))
+        self.starts = np.zeros(rows.height, dtype=bool)
+        self.starts[:1] = True
+        for name in ids:
+            self.starts[1:] |= (rows[name][1:] != rows[name][:-1]).to_numpy()
+        bounds = np.append(np.flatnonzero(self.starts), rows.height)
+        self.first, self.end = (np.repeat(edge, np.diff(bounds)) for edge in (bounds[:-1], bounds[1:]))
+        self.row = np.arange(rows.height)
+
+    @cached_property
+    def precision(self) -> Precision:
+        return Precision(self.values)
+
+    @cached_property
+    def tick(self) -> Array:
+        """Each row's number, had no row been dropped from a regular clock. With any other clock, its position."""
+        steps = np.diff(self.time, prepend=self.time[:1]).astype(float)
+        ticks = np.where(self.starts, 1, steps / np.median(steps[~self.starts]))
+        regular = np.mean((np.abs(ticks - ticks.round()) < 0.1) & (ticks > 0.5)) > 0.95
+        return np.cumsum(ticks.round().clip(1, 2 * LONGEST_SHIFT)).astype(int) if regular else self.row
+
+    @property
+    def sequential(self) -> bool:
+        """Whether shifts and windows may have run along these streams. An undeclared key must part equal times."""
+        declared = self.key in (self.splits.policy.stream_columns, *self.splits.policy.entity_keys, ())
+        if self.starts.all() or declared:
+            return not self.starts.all()
+        named = self.splits.dtypes(*self.key)[self.key[0]] == nw.String
+        shares_times = len(np.unique(self.time)) < len(self.time)
+        return bool(np.diff(self.time)[~self.starts[1:]].all() and (named or shares_times))
+
+    @property
+    def per_key(self) -> str:
+        return f" per {' and '.join(map(quote, self.key))}" if self.key else ""
+
+    def shifted(self, values: Array, rows: int) -> Array:
+        """Each row's value from `rows` rows later in its stream, or NaN."""
+        there = self.row + rows
+        inside = (there >= self.first) & (there < self.end)
+        return np.where(inside, values[np.where(inside, there, 0)], np.nan)
+
+    def slack(self, feature: int, source: int, terms: float = 1) -> float:
+        """How far a feature may lie from its formula, which adds up `terms` values of the source."""
+        precision = self.precision
+        # A source with fewer decimals than the feature was not rounded afterwards.
+        rounded = precision.step[source] <= precision.step[feature]
+        return float(precision.slack[feature] + terms * (precision.slack if rounded else precision.noise)[source])
+
+    def follows(
+        self, feature: int, formula: Array, reach: tuple[int, int], telling: Array, slack: float, tried: int
+    ) -> bool:
+        """Whether a feature equals a formula beyond chance, in the rows where only the future could tell its value.
+
+        `reach` is the offset of the first and last row that it reads. Rows that were dropped in between break some
+        matches, so the fewer that chance would give, the fewer are needed.
+        """
+        values = self.values[:, feature]
+        errors = np.abs(values - formula)
+        known = ~np.isnan(errors)
+        telling = telling & (self.shifted(self.time, reach[1]) > self.time)
+        skipped = self.tick - self.row
+        unbroken = ~(self.shifted(skipped, reach[1]) > self.shifted(skipped, min(reach[0], 0)))
+        for rows in (known, known & unbroken):
+            if not (trials := int(np.sum(telling & rows))):
+                continue
+            hits = telling & rows & (errors <= slack)
+            others = np.random.default_rng(0).choice(values[rows], trials)
+            at_random = (np.sum(np.abs(others - formula[telling & rows]) <= slack) + 1) / (trials + 2)
+            chance = max(at_random, np.sum(telling & rows & ~hits & (errors <= 5 * slack)) / 4 / trials)
+            share = min(hits.sum() / trials, np.mean(errors[rows] <= slack))
+            likely = share >= np.clip(20 * chance, 0.5, 0.9)
+            if likely and beyond_chance(np.full(hits.sum(), chance), trials, FALSE_ALARMS / tried):
+                return not self._repeats_the_past(formula, np.flatnonzero(hits), slack)
+        return False
+
+    def _repeats_the_past(self, formula: Array, rows: Array, slack: float) -> bool:
+        """The future of an hour of the day, or of any other cycle, is no secret."""
+        rows = spread(rows, 4 * _PROBES)
+        earlier = rows[:, None] - np.arange(1, min(LONGEST_SHIFT, len(formula)))
+        errors = np.where(earlier >= self.first[rows, None], np.abs(formula[earlier] - formula[rows, None]), np.nan)
+        compared = np.count_nonzero(~np.isnan(errors), axis=0)
+        repeats = np.count_nonzero(errors <= slack, axis=0) >= 0.95 * compared
+        return bool((repeats & (compared >= len(rows) / 2)).any())
+
+    def leaders(self, source: int) -> dict[int, int]:
+        """The columns that seem to hold the source's values some rows early, each with that number of rows."""
+        values = self.values[:, source]
+        slack = self.precision.slack + self.precision.slack[source]
+        changes = np.abs(values - self.shifted(values, -1)) > 2 * self.precision.slack[source]
+        probes = spread(np.flatnonzero(changes), _PROBES)
+        shifts = np.arange(1, max(min(LONGEST_SHIFT, 20_000 // len(self.columns) + 24, len(values)), 2))
+        found: dict[int, int] = {}
+        # A shift was counted in rows, but some of those may be gone by now.
+        for place in (self.row, self.tick) if np.ptp(self.tick) >= len(values) else (self.row,):
+            matches, compared = np.zeros((len(shifts), len(self.columns))), np.zeros((len(shifts), 1))
+            for probe in probes:
+                rows = np.searchsorted(place, place[probe] - shifts)
+                there = np.flatnonzero((place[rows] == place[probe] - shifts) & (rows > self.first[probe]))
+                now, before = (np.abs(self.values[rows[there] - n] - values[probe - n]) <= slack for n in (0, 1))
+                matches[there] += now & before
+                compared[there] += 1
+            shares = matches / (compared + 1) * (matches >= 3)
+            found |= {int(at): int(shifts[shares[:, at].argmax()]) for at in np.flatnonzero(shares.max(axis=0) > 0.5)}
+        return {at: rows for at, rows in found.items() if at != source}
+
+    def culprit(self, feature: int, mechanism: str, formula: str, source: int, row: int) -> Culprit:
+        """`formula` completes "The column is …". The chart shows the rows around `row`."""
+        chart = partial(self._chart, feature, source, row)
+        return Culprit(self.columns[feature], mechanism, f"{{is}} {formula}", chart)
+
+    def _chart(self, feature: int, source: int, row: int) -> Plot:
+        rows = np.arange(max(self.first[row], row - _CHART_ROWS), min(self.end[row], row + _CHART_ROWS))
+        times = self.clock.positions(pl.Series(self.time[rows]))
+        traces = [
+            Trace(self.columns[feature], "leak", times, self.values[rows, feature].tolist(), joined=True),
+            Trace(self.columns[source], "train", times, self.values[rows, source].tolist()),
+        ]
+        return Plot(f"{self.columns[feature]} runs ahead of its source", str(self.splits.policy.time), "value", traces)
+
+
+def streams_of(splits: Splits, key: Sequence[str]) -> Streams:
+    return splits.shared(("streams", *key), lambda: Streams(splits, key, MOST_CELLS))
+
+
+def spread(rows: Array, most: int) -> Array:
+    """At most `most` of the rows. An even stride could fall in step with a cycle."""
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False)) if len(rows) > most else rows
