@@ -18,6 +18,7 @@ from great_expectations import ExpectationSuite, RunIdentifier
 from great_expectations.core import ExpectationSuiteValidationResult, ExpectationValidationResult
 from great_expectations.data_context.data_context.context_factory import project_manager
 from great_expectations.data_context.data_context.ephemeral_data_context import EphemeralDataContext
+from great_expectations.data_context.store.store import Store
 from great_expectations.data_context.types.base import DataContextConfig, InMemoryStoreBackendDefaults
 from great_expectations.data_context.types.resource_identifiers import (
     ExpectationSuiteIdentifier,
@@ -162,8 +163,9 @@ def _batch(project: EphemeralDataContext, data: Any) -> Batch:
     if not on_spark and not nw.dependencies.is_pandas_dataframe(data):
         source = open_table(data, Policy())
         data = source.engine.collect(source.select({column: column for column in source.columns})).to_pandas()
-    add = project.data_sources.add_spark if on_spark else project.data_sources.add_pandas
-    definition = add("dagster").add_dataframe_asset("asset").add_batch_definition_whole_dataframe("all")
+    sources = project.data_sources
+    datasource = sources.add_spark("dagster", persist=False) if on_spark else sources.add_pandas("dagster")
+    definition = datasource.add_dataframe_asset("asset").add_batch_definition_whole_dataframe("all")
     return definition.get_batch({"dataframe": data})
 
 
@@ -172,13 +174,19 @@ def _write_docs(
 ) -> Path:
     """Gives the result's page."""
     outcome.meta["run_id"] = run_id = RunIdentifier(run)
-    suite_id = ExpectationSuiteIdentifier(project.suites.add(suite).name)
+    project.suites.add(ExpectationSuite(**_inert(project.expectations_store, suite)))
+    suite_id = ExpectationSuiteIdentifier(suite.name)
     result_id = ValidationResultIdentifier(suite_id, run_id, "batch")
-    project.validation_results_store.set(result_id, outcome)
+    project.validation_results_store.set(result_id, _inert(project.validation_results_store, outcome))
     # Building the index would delete the pages of earlier runs, which this project does not know.
     project.build_data_docs(build_index=False)
     (site,) = project.get_docs_sites_urls(result_id, only_if_exists=False)
     return Path(str(site["site_url"]).removeprefix("file://"))
+
+
+def _inert(store: Store, value: object) -> Any:
+    """A copy in which no text opens an HTML tag. GX escapes only some, so escaping all would garble those."""
+    return store.deserialize(re.sub(r"<(?=[A-Za-z/!?])", "<\N{ZERO WIDTH SPACE}", store.serialize(value)))
 
 
 def _check_result(

@@ -156,3 +156,23 @@ def test_names_tell_alike_expectations_apart_in_any_order():
 def test_an_empty_suite_is_refused():
     with pytest.raises(LeakageInputError, match="at least one expectation"):
         check_names()
+
+
+def test_hostile_text_stays_text_in_the_pages_of_gx_s_own_expectations(run, page):
+    column, value, absent, words = (
+        f"\"' data-hit=1 ><img src=x id={place}>" for place in ("column", "value", "absent", "words")
+    )
+    suite = [
+        gxe.ExpectColumnValuesToBeInSet(column=column, value_set=["a"]),
+        gxe.ExpectColumnDistinctValuesToBeInSet(column=column, value_set=["a", words]),
+        gxe.ExpectColumnMostCommonValueToBeInSet(column=column, value_set=["a"]),
+        gxe.ExpectColumnValuesToNotBeNull(column=absent),
+        gxe.ExpectTableColumnsToMatchSet(column_set=["a"], description=words),
+    ]
+    results, _ = run(suite, readings().assign(**{column: value}))
+    result_page = page_of(results["expect_table_columns_to_match_set"])
+    for path in (result_page, next(result_page.parents[4].glob("expectations/*.html"))):
+        page.goto(path.as_uri())
+        assert page.locator("img[src=x], [data-hit]").evaluate_all("all => all.map(each => each.outerHTML)") == []
+    page.goto(result_page.as_uri())
+    assert value in page.inner_text("body").replace("\N{ZERO WIDTH SPACE}", "")
