@@ -81,4 +81,4 @@ def policy_options(command: Command) -> Command:
 
 def policy_from(flags: dict[str, Any]) -> Policy:
     given = {name: value for name, value in flags.items() if value is not None}
-    return Policy.from_file(given.pop("policy")).replace(**given) if "policy" in given else Policy(**given)
+    return Policy.from_file(given.pop("policy"), **given) if "policy" in given else Policy(**given)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import fields
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
@@ -13,7 +12,6 @@ from rich.text import Text
 from sensorleak_dagster.checks import CHECKS
 from sensorleak_dagster.cli.options import flag
 from sensorleak_dagster.finding import Finding
-from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.render.markdown import sentence_parts
 from sensorleak_dagster.render.text import status_label, verdict_line, worst_first
 from sensorleak_dagster.report import Report
@@ -92,10 +90,6 @@ def _as_typed_here(name: str) -> str:
     return "sensorleak split" if name.startswith("make_split(") else name
 
 
-def _needed(role: str) -> str:
-    return flag(role) if role in {field.name for field in fields(Policy)} else role
-
-
 def _show_finding(finding: Finding) -> None:
     say(Text.assemble("\n", (finding.check, "bold"), "  ", (status_label(finding), f"bold {_colour(finding)}")))
     parts: list[Text | Table] = [sentence(finding.summary)]
@@ -121,10 +115,11 @@ def _literal(value: object) -> Text:
 
 def _not_run_table(not_run: Mapping[str, str], likely: Mapping[str, list[str]]) -> Table:
     table = Table.grid(padding=(0, 2))
-    for role in dict.fromkeys(not_run.values()):
+    for check, role in not_run.items():
         roles = [role, _PAIRED_ROLES[role]] if role in _PAIRED_ROLES else [role]
-        advice = Text(f"needs {' and '.join(map(_needed, roles))}")
+        # A model cannot be given here, and a check that is named brings its own.
+        advice = f"needs --checks {check}" if role == "model" else f"needs {' and '.join(map(flag, roles))}"
         if columns := [column for each in roles for column in likely.get(each, [])]:
-            advice.append_text(sentence(f": perhaps {', '.join(map(quote, columns))}"))
-        table.add_row("\n".join(check for check in not_run if not_run[check] == role), advice)
+            advice += f": perhaps {', '.join(map(quote, columns))}"
+        table.add_row(check, sentence(advice))
     return table

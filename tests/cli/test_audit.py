@@ -37,8 +37,8 @@ def test_json_equals_the_report_in_python(run, readings, flags, policy):
 
 
 def test_flags_override_the_policy_file(run, readings):
-    Path("policy.yaml").write_text("time: timestamp\nentity: sensor_id\ngeneralize_to: new_entities\n")
-    line = "audit readings.csv --policy policy.yaml --checks entity_overlap"
+    Path("policy.yaml").write_text("time: timestamp\ngeneralize_to: new_entities\n")
+    line = "audit readings.csv --policy policy.yaml --entity sensor_id --checks entity_overlap"
     assert run(line).exit_code == 1
     assert run(f"{line} --generalize-to future").exit_code == 0
 
@@ -121,6 +121,7 @@ def test_missing_roles_get_suggestions_that_are_not_used(run, readings):
     assert "needs --time: perhaps `timestamp`" in printed
     assert "needs --entity: perhaps `sensor_id`" in printed
     assert "needs --lat and --lon" in printed
+    assert "needs --checks permutation_test" in printed
     assert json.loads(run("audit readings.csv --json").stdout)["not_run"]["entity_overlap"] == "entity"
 
 
