@@ -16,7 +16,7 @@ from sensorleak_dagster.checks.numeric import Array
 from sensorleak_dagster.checks.scoring import describe_failure
 from sensorleak_dagster.checks.workers import run_all
 from sensorleak_dagster.data.columns import Columns
-from sensorleak_dagster.data.layout import CELL
+from sensorleak_dagster.data.layout import CELL, arrange
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW, open_table
 from sensorleak_dagster.errors import LeakageInputError
@@ -46,12 +46,9 @@ def check_causality(function: Callable[[Any], Any], data: Any, policy: Policy) -
     require_function(function)
     policy = readable_policy(policy)
     if isinstance(data, Mapping):
-        data = pooled(
-            {
-                label: _eager(table, policy).with_columns(nw.lit(label).alias(policy.split))
-                for label, table in data.items()
-            }
-        )
+        cells = arrange(dict.fromkeys(data, 1), policy, "the mapping")[1]
+        parts = {label: _eager(data[label], policy) for label in sorted(cells, key=cells.__getitem__)}
+        data = pooled({label: part.with_columns(nw.lit(label).alias(policy.split)) for label, part in parts.items()})
     is_lazy = isinstance(data, pl.LazyFrame)
     table = _eager(data, policy).to_native()
     call = (lambda rows: function(rows.lazy())) if is_lazy else function
@@ -142,7 +139,9 @@ class _Runs:
         if self.times is not None:
             found[FUTURE] = self._future_changes(self.times.to_numpy())
         if self.is_split:
-            found[HELDOUT] = changed_rows(self.whole, self.run(self.every[self.train]))[0]
+            # A bin that is stamped after the last train row is no train row.
+            until: Any = None if self.times is None else self.times.filter(self.train).max()
+            found[HELDOUT] = changed_rows(self.whole, self.run(self.every[self.train]), until)[0]
         # A label may look ahead, and the role columns are not the function's work.
         exempt = {*random, self.policy.target, self.policy.split, self.policy.fold, *(self.policy.ignore or ())}
         found = {

@@ -142,17 +142,16 @@ def _source(
 ) -> str:
     noise = {name: distance(honest.get(name), again.get(name)) + _ROUNDING for name in own}
     to_honest = {name: distance(values, honest.get(name)) for name, values in own.items()}
-    verdicts = []
+    telling: dict[str, dict[str, float]] = {}
     for rows, other in others.items():
         apart = {name: distance(honest.get(name), other.get(name)) for name in own}
         # Only what two fits on train agree on, and a fit on other rows does not, can tell them apart.
-        reach = {name: max(3 * noise[name], apart[name] / 50) for name in own if apart[name] > 10 * noise[name]}
-        if 2 * sum(distance(own[name], other.get(name)) < reach[name] for name in reach) > len(reach):
+        telling[rows] = {name: each for name, each in apart.items() if each > 10 * noise[name]}
+        same = [distance(own[name], other.get(name)) < max(3 * noise[name], apart[name] / 50) for name in telling[rows]]
+        if 2 * sum(same) > len(same):
             return rows
-        if reach and rows == ALL_ROWS:
-            verdicts.append(2 * sum(to_honest[name] < reach[name] for name in reach) > len(reach))
-    if verdicts:
-        return TRAIN if all(verdicts) else NEITHER
+    if near := {name: to_honest[name] < each / 3 for name, each in telling.get(ALL_ROWS, {}).items()}:
+        return TRAIN if near.get(OUTPUT) or 2 * sum(near.values()) > len(near) else NEITHER
     if all(each < 1e-6 for each in to_honest.values()):
         return EITHER
     return RANDOM if noise.get(OUTPUT, 0) > 1e-6 else NEITHER
@@ -170,9 +169,11 @@ def _measurement(splits: Splits, sources: dict[str, str]) -> Measurement:
     doubts = []
     if steps(NEITHER):
         doubts.append(f"{matches(NEITHER)} a fit neither on train nor on all rows: give the data that went into it.")
-    if steps(RANDOM):
-        doubts.append(f"Two fits of {listing(steps(RANDOM))} differ too much to compare: set its `random_state`.")
     honest = f"{matches(TRAIN, EITHER)} a fit on train." if steps(TRAIN, EITHER) else ""
+    if steps(RANDOM) and steps(TRAIN):
+        honest += f" Two fits of {listing(steps(RANDOM))} never agree, so the rest of the pipeline stands for it."
+    elif steps(RANDOM):
+        doubts.append(f"Two fits of {listing(steps(RANDOM))} differ too much to compare: set its `random_state`.")
     refitted = f"{matches(EARLIER)} a fit on {EARLIER}." if steps(EARLIER) and not (leaks or doubts) else ""
     return Measurement(
         found=bool(leaks or refitted),

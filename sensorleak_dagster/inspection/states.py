@@ -14,6 +14,7 @@ State = dict[str, dict[str, Array]]
 
 OUTPUT = "its output"
 _DEEPEST = 3
+_INCIDENTAL = ("feature_names_in_", "n_iter_", "_num_iter", "refit_time_")
 
 
 def thawed(estimator: Any) -> Any:
@@ -64,7 +65,7 @@ def _leaves(name: str, estimator: Any) -> Iterator[tuple[str, Any]]:
 def _learnt(estimator: Any, depth: int = 0) -> Iterator[tuple[str, Array]]:
     settings = estimator.get_params(deep=False) if hasattr(estimator, "get_params") else {}
     for name, value in vars(estimator).items():
-        if name in settings or "time" in name or name == "feature_names_in_":
+        if name in settings or name in _INCIDENTAL:
             continue
         if is_estimator(value) and depth < _DEEPEST:
             yield from ((f"{name}.{inner}", values) for inner, values in _learnt(value, depth + 1))

@@ -51,3 +51,19 @@ def smartwatch(overlap):
         summaries = np.hstack([summary(windows, axis=2) for summary in (np.mean, np.std, np.min, np.max)])
         rows.append(pd.DataFrame(summaries).add_prefix("f").assign(label=label, subject=subject))
     return pd.concat(rows, ignore_index=True)
+
+
+def uneven_groups(seed):
+    """Subjects of unequal size, each with its own mix of skewed classes."""
+    rng = np.random.default_rng(seed)
+    subjects, classes = rng.choice([10, 30, 100, 400]), rng.choice([2, 3, 6])
+    sizes = rng.lognormal(3, 0.8, subjects).astype(int) + 1
+    mixes = rng.dirichlet(rng.choice([0.3, 3]) / np.arange(1, classes + 1), subjects)
+    labels = [rng.choice(classes, size, p=mix) for size, mix in zip(sizes, mixes, strict=True)]
+    return pd.DataFrame({"subject": np.repeat(np.arange(subjects), sizes), "label": np.concatenate(labels)})
+
+
+def imbalance(table, heldout):
+    """Half the summed differences between the class shares of the held-out rows and of all rows."""
+    shares = (labels.value_counts(normalize=True) for labels in (table["label"], table["label"][heldout]))
+    return pd.Series.sub(*shares, fill_value=0).abs().sum() / 2
