@@ -117,7 +117,7 @@ def test_a_terminal_gets_colour_and_progress(run, readings):
 
 
 def test_missing_roles_get_suggestions_that_are_not_used(run, readings):
-    printed = run("audit readings.csv").stdout
+    printed = run("audit readings.csv --target level").stdout
     assert "needs --time: perhaps `timestamp`" in printed
     assert "needs --entity: perhaps `sensor_id`" in printed
     assert "needs --lat and --lon" in printed
