@@ -1,5 +1,6 @@
 """One model scored on the given split, on random splits and on splits that meet some goals."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -123,10 +124,8 @@ def _sample(task: Task, policy: Policy, most: int) -> pl.DataFrame:
         units = [*next(iter(policy.entity_keys), [policy.batch] if policy.batch else [])]
         if policy.lat and policy.lon and not units:
             edge = max(_SQUARE_RADII * policy.radius_km / geo.KM_PER_DEGREE, 1e-6)
-            placed = placed.with_columns(
-                north=(nw.col(policy.lat) / edge).floor(), east=(nw.col(policy.lon) / edge).floor()
-            )
-            units, order = ["north", "east"], [policy.lat, policy.lon, *order]
+            square = {f"{name}_square": (nw.col(name) / edge).floor() for name in (policy.lat, policy.lon)}
+            placed, units, order = placed.with_columns(**square), list(square), [policy.lat, policy.lon, *order]
         drawn = neighbourhoods(splits, placed, units, order, most)
         rows = rows.join(splits.engine.upload(drawn), on=[CELL, ROW], how="semi")
     return splits.collect(rows).sort(splits.table_order)
@@ -145,9 +144,10 @@ def _honest_folds(splitter: Splitter) -> list[Fold]:
     for wanted in range(FOLDS, 1, -1):
         try:
             return splitter.folds(2 * wanted - 1 if forward else wanted)[-wanted:]
-        except LeakageInputError:
-            continue
-    raise CannotScore("There are too few of them to make two honest folds: add data, or state other goals.")
+        except LeakageInputError as error:
+            # The splitter knows the columns only by their settled names.
+            reason = re.sub(r"`__sl_\w+`", "an id", str(error))
+    raise CannotScore(f"Not even two honest folds can be made. {reason}")
 
 
 def _random_folds(honest: list[Fold], rows: int) -> list[Fold]:

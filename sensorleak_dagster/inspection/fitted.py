@@ -14,10 +14,9 @@ from sensorleak_dagster.checks.workers import run_all
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
-from sensorleak_dagster.inspection.inputs import Examples, examples_for, finding_of
+from sensorleak_dagster.inspection.inputs import Examples, examples_for, finding_of, open_splits
 from sensorleak_dagster.inspection.states import OUTPUT, State, distance, state_of, steps_of, thawed, unfitted
 from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.splitting.reading import readable_policy
 from sensorleak_dagster.wording import listing, quote, verb
 
 TRAIN, EITHER, NEITHER, RANDOM = "train", "any of them", "none of them", "cannot be told"
@@ -34,7 +33,7 @@ def check_fitted(estimator: Any, data: Any, policy: Policy) -> Finding:
         data: The split, as for `audit`, with the values that went into the estimator.
         policy: Names the split, and the `target` if a step needs one.
     """
-    return finding_of(CheckFitted(model=estimator), Splits(data, readable_policy(policy)))
+    return finding_of(CheckFitted(model=estimator), open_splits(data, policy))
 
 
 class CheckFitted(Check):
@@ -46,7 +45,9 @@ class CheckFitted(Check):
     def measure(self, splits: Splits) -> Measurement:
         estimator = _require_fitted(getattr(self.model, "best_estimator_", self.model))
         if splits.layout.folds:
-            raise LeakageInputError("One fitted estimator belongs to one split. Label its rows in `split`, not `fold`.")
+            raise LeakageInputError(
+                "`check_fitted` needs one split, not folds: label the train and test rows in `split`."
+            )
         examples, last = examples_for(estimator, splits), splits.pairs[-1]
         cells = {ALL_ROWS: (*last.train, *last.heldout), HELDOUT: last.heldout}
         cells |= {EARLIER: last.train} if len(splits.pairs) > 1 else {}

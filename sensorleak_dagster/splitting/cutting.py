@@ -26,7 +26,7 @@ class Axis:
 def miss(earlier: Any, later: Any, share: float) -> Any:
     """How far two sizes are from giving `share` to the later, as the share of rows that it is worth dropping."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return 0.4 * np.abs(
+        return 0.2 * np.abs(
             np.nan_to_num(
                 np.log(np.divide(later, earlier) * (1 - share) / share), nan=np.inf, posinf=np.inf, neginf=np.inf
             )

@@ -89,7 +89,8 @@ class Splitter:
             outcomes.append(carry_out(proposal))
             if outcomes[-1].cost <= _GOOD_ENOUGH:
                 break
-        return min(outcomes, key=lambda outcome: outcome.cost)
+        # Where all fail, the one that dropped most says best why.
+        return min(outcomes, key=lambda outcome: (outcome.cost, -outcome.dropped.total()))
 
     def _groupings(self, parts: int) -> Iterator[Array | None]:
         """Ways to keep rows together, for sides of which the smallest is about one in `parts`."""

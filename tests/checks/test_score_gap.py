@@ -155,7 +155,7 @@ def test_the_users_model_gets_named_columns_and_is_left_unfitted():
 @pytest.mark.parametrize(
     ("change", "model", "cause"),
     [
-        ({"subject": 1}, None, "too few"),
+        ({"subject": 1}, None, "1 group, and this split needs at least 2"),
         ({"label": 1}, None, "fewer than two"),
         ({"hum": "text"}, LogisticRegression(), "The model failed with `ValueError`"),
     ],
