@@ -64,12 +64,35 @@ class ExpectSplitsToNotInterleave(CheckExpectation, PolicyFields):
 class ExpectSplitsToShareNoHiddenGroups(CheckExpectation, PolicyFields):
     """Expect that no undeclared subject or device is on both sides."""
 
+class ExpectFeaturesToNotRevealTarget(CheckExpectation, PolicyFields):
+    """Expect that no feature gives the label away."""
+
+class ExpectPreprocessingToBeFittedOnTrain(CheckExpectation, PolicyFields):
+    """Expect that no scaler, PCA, imputer or target encoder was fitted with held-out rows included."""
+
+class ExpectFeaturesToNotReadTheFuture(CheckExpectation, PolicyFields):
+    """Expect that no feature was computed from later rows."""
+
+class ExpectFeaturesToBeKnownInTime(CheckExpectation, PolicyFields):
+    """Expect that every feature was known by the time of its row."""
+
 class ExpectLabelsToNotBeConfoundedWithBatches(CheckExpectation, PolicyFields):
     """Expect that the label is not tied to the batch."""
 
+class ExpectSplitsToNotInflateScores(CheckExpectation, PolicyFields):
+    """Expect that a model scores no better on this split than on splits that obey the policy."""
+
+class ExpectShuffledLabelsToScoreAtChance(CheckExpectation, PolicyFields):
+    """Expect that the modelling procedure scores no better than chance on shuffled labels."""
+
 EXPECTATIONS: dict[str, type[CheckExpectation]]
 __all__ = [
+    "ExpectFeaturesToBeKnownInTime",
+    "ExpectFeaturesToNotReadTheFuture",
+    "ExpectFeaturesToNotRevealTarget",
     "ExpectLabelsToNotBeConfoundedWithBatches",
+    "ExpectPreprocessingToBeFittedOnTrain",
+    "ExpectShuffledLabelsToScoreAtChance",
     "ExpectSplitWindowsToNotOverlap",
     "ExpectSplitWindowsToShareNoSamples",
     "ExpectSplitsToBeSpatiallySeparated",
@@ -77,6 +100,7 @@ __all__ = [
     "ExpectSplitsToHaveDisjointEntities",
     "ExpectSplitsToHaveNoDuplicateRows",
     "ExpectSplitsToHaveNoNearDuplicates",
+    "ExpectSplitsToNotInflateScores",
     "ExpectSplitsToNotInterleave",
     "ExpectSplitsToShareNoHiddenGroups",
 ]
