@@ -25,7 +25,7 @@ def readings(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
 
 
 def recording(rng: np.random.Generator, rows: int, columns: int, least_memory: float = 10) -> np.ndarray:
-    """Channels of unit spread that remember `least_memory` samples or more, and may drift, cycle or be smoothed."""
+    """Channels of about unit spread that remember `least_memory` samples or more, and may drift or cycle."""
     memory = log_uniform(rng, least_memory, 30 * least_memory)
     shocks = rng.standard_t(rng.choice([3, 30]), size=(rows + 500, columns))
     values = lfilter([1], [1, -np.exp(-1 / memory)], shocks, axis=0)
@@ -35,7 +35,8 @@ def recording(rng: np.random.Generator, rows: int, columns: int, least_memory: f
     clock = np.arange(rows)[:, None]
     values += rng.choice([0, 2]) * rng.normal(size=columns) * clock / rows
     values += rng.choice([0, 1]) * np.sin(2 * np.pi * (clock / rng.uniform(50, 300) + rng.random(columns)))
-    return values / values.std(axis=0)
+    # An exact unit deviation would itself be a fit on all rows.
+    return values / values.std(axis=0) * rng.uniform(0.8, 1.25, columns)
 
 
 def as_table(rng: np.random.Generator, values: np.ndarray, decimals: int | None = None) -> pd.DataFrame:

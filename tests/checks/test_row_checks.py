@@ -98,8 +98,10 @@ def test_a_mapping_of_splits(check):
     assert (apart.status, apart.affected_rows) == ("leak", whole.affected_rows)
 
 
-@pytest.mark.parametrize("check", CHECKS)
-@pytest.mark.parametrize("engine", ["duckdb", "spark"])
+# The other two checks ask nothing of an engine but a sample.
+@pytest.mark.parametrize(
+    ("check", "engine"), [*((check, "duckdb") for check in CHECKS), *((check, "spark") for check in CHECKS[2:])]
+)
 def test_equal_findings_in_other_engines(check, engine, tmp_path, request):
     frame, path = with_faults(leaky(check, columns=20)), str(tmp_path / "table.parquet")
     frame.to_parquet(path, index=False)
