@@ -101,7 +101,7 @@ def _labelled_groups(
     for key in keys:
         ids = rows.select(splits.ids(*key))
         unknown = ids.select(pl.any_horizontal(pl.all().is_null())).to_series().to_numpy()
-        groups = codes(*(column.rank("dense").fill_null(0) for column in ids), np.cumsum(unknown) * unknown)
+        groups = codes(*ids, np.cumsum(unknown) * unknown)
         if (labels[members(groups)][groups] == labels).all():
             options.append((key, groups))
     return min(options, key=lambda option: option[1].max())

@@ -25,7 +25,7 @@ from sensorleak_dagster.inspection.inputs import finding_of, is_split, open_spli
 from sensorleak_dagster.inspection.outputs import TIME, Output, Unmatched, changed_rows, read_output, seconds
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.splitting.labels import pooled
-from sensorleak_dagster.splitting.reading import readable_policy
+from sensorleak_dagster.splitting.reading import require_policy
 from sensorleak_dagster.wording import count, listing, quote, verb
 
 FUTURE, HELDOUT = "the future is cut off", "the held-out rows are removed"
@@ -44,7 +44,7 @@ def check_causality(function: Callable[[Any], Any], data: Any, policy: Policy) -
         policy: Names the `time` and the split; one of them is enough.
     """
     require_function(function)
-    policy = readable_policy(policy)
+    policy = require_policy(policy)
     if isinstance(data, Mapping):
         cells = arrange(dict.fromkeys(data, 1), policy, "the mapping")[1]
         parts = {label: _eager(data[label], policy) for label in sorted(cells, key=cells.__getitem__)}
@@ -142,8 +142,9 @@ class _Runs:
             # A bin that is stamped after the last train row is no train row.
             until: Any = None if self.times is None else self.times.filter(self.train).max()
             found[HELDOUT] = changed_rows(self.whole, self.run(self.every[self.train]), until)[0]
-        # A label may look ahead, and the role columns are not the function's work.
-        exempt = {*random, self.policy.target, self.policy.split, self.policy.fold, *(self.policy.ignore or ())}
+        # A label may look ahead. But a lone column is the feature, though it may bear the name of its source.
+        others = {self.policy.target, self.policy.split, self.policy.fold, *(self.policy.ignore or ())}
+        exempt = {*random, *(() if others >= set(self.whole.values.columns) else others)}
         found = {
             probe: {name: rows for name, rows in each.items() if name not in exempt} for probe, each in found.items()
         }

@@ -1,7 +1,7 @@
 """Scalers, imputers, selectors and pipelines that were fitted with held-out rows included."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -82,60 +82,57 @@ def _require_fitted(estimator: Any) -> Any:
 
 def _sources(estimator: Any, examples: Examples, train: Array, others: Mapping[str, Array]) -> dict[str, str]:
     """For each step, the rows on which a new fit comes out the same."""
-    steps = steps_of(estimator)
-    probes = [examples.take(np.unique(np.linspace(0, len(examples.cells) - 1, _PROBE_ROWS, dtype=int)))[0]]
-    for _, step in steps[:-1]:
-        probes.append(_passed_through(step, probes[-1]))
+    probe = examples.take(np.unique(np.linspace(0, len(examples.cells) - 1, _PROBE_ROWS, dtype=int)))[0]
 
-    def fit_whole(rows: Array, seed: int) -> State:
-        state: State = {}
-        (inputs, labels), probe = examples.take(rows), probes[0]
-        for name, step in steps_of(unfitted(estimator, seed).fit(inputs, labels)):
-            state |= state_of(name, step, probe)
-            probe = _passed_through(step, probe) if name != steps[-1][0] else None
-        return state
-
-    def fit_each(rows: Array) -> State:
-        """Each step on the output of the user's own earlier steps, which may have been fitted on other rows."""
-        state: State = {}
-        inputs, labels = examples.take(rows)
-        for position, (name, step) in enumerate(steps):
-            inputs = _passed_through(steps[position - 1][1], inputs) if position else inputs
-            if not hasattr(step, "fit_resample"):
-                state |= state_of(name, unfitted(step).fit(inputs, labels), probes[position])
-        return state
-
-    def fit_if_possible(name: str) -> State:
+    def refit(job: tuple[Array, int | None]) -> State:
+        rows, seed = job
+        if seed is not None:
+            return _state(unfitted(estimator, seed).fit(*examples.take(rows)), probe)
         try:
-            return fit_each(others[name])
+            return _state_if_fitted_on(estimator, *examples.take(rows), probe)
         except ValueError:
-            if name == HELDOUT:
+            # The held-out rows alone may be too few to fit on, and then nothing was fitted on them.
+            if rows is others[HELDOUT]:
                 return {}
             raise
 
-    own = {
-        key: values
-        for (name, step), probe in zip(steps, probes, strict=True)
-        for key, values in state_of(name, step, probe).items()
-    }
     # A second fit on train, in another order and with another seed, shows what differs by chance alone.
-    jobs = [lambda: fit_whole(train, 0), lambda: fit_whole(np.random.default_rng(0).permutation(train), 1)]
-    jobs += [lambda name=name: fit_if_possible(name) for name in others]
-    honest, again, *pooled = run_all("Fitting again", lambda job: job(), jobs)
+    jobs = [(train, 0), (np.random.default_rng(0).permutation(train), 1), *((rows, None) for rows in others.values())]
+    honest, again, *states = run_all("Fitting again", refit, jobs)
     return {
         step: _source(
             learnt,
             honest.get(step, {}),
             again.get(step, {}),
-            {name: state[step] for name, state in zip(others, pooled, strict=True) if step in state},
+            {name: state[step] for name, state in zip(others, states, strict=True) if step in state},
         )
-        for step, learnt in own.items()
+        for step, learnt in _state(estimator, probe).items()
     }
 
 
-def _passed_through(step: Any, inputs: Any) -> Any:
-    # A resampler acts only while it is fitted.
-    return step.transform(inputs) if hasattr(step, "transform") else inputs
+def _state(estimator: Any, probe: Any) -> State:
+    state: State = {}
+    for name, step, (seen,) in _walk(estimator, probe):
+        state |= state_of(name, step, seen)
+    return state
+
+
+def _state_if_fitted_on(estimator: Any, inputs: Any, labels: Array | None, probe: Any) -> State:
+    """Each step fitted anew behind the user's own earlier steps, which may have been fitted on other rows."""
+    state: State = {}
+    for name, step, (rows, seen) in _walk(estimator, inputs, probe):
+        state |= state_of(name, unfitted(step).fit(rows, labels), seen)
+    return state
+
+
+def _walk(estimator: Any, *inputs: Any) -> Iterator[tuple[str, Any, tuple[Any, ...]]]:
+    """Each step, with the `inputs` as they reach it."""
+    steps = steps_of(estimator)
+    for position, (name, step) in enumerate(steps, start=1):
+        yield name, step, inputs
+        # A resampler has no `transform`: it acts only while it is fitted.
+        if position < len(steps) and hasattr(step, "transform"):
+            inputs = tuple(map(step.transform, inputs))
 
 
 def _source(

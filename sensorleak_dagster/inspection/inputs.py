@@ -15,7 +15,7 @@ from sensorleak_dagster.data.tables import ROW, open_table
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.splitting.reading import readable_policy
+from sensorleak_dagster.splitting.reading import require_policy
 from sensorleak_dagster.wording import count, listing
 
 MOST_ROWS = 20_000_000
@@ -23,7 +23,7 @@ MOST_ROWS = 20_000_000
 
 def open_splits(data: Any, policy: Policy) -> Splits:
     """A table with no split column becomes one comparison of all rows with themselves; `is_split` tells."""
-    policy, cv = readable_policy(policy), None
+    policy, cv = require_policy(policy), None
     if not isinstance(data, Mapping) and not policy.fold and policy.split == Policy().split:
         table = open_table(data, policy)
         if policy.split not in table.columns and table.rows <= MOST_ROWS:

@@ -109,11 +109,7 @@ class _Nesting:
             cv = cv if len(cv.data) == len(rows) else PolicyCV(cv.policy, cv.n_splits, seed=cv.seed)
         policy = self.splits.policy
         key = next(iter(policy.entity_keys), [policy.batch] if policy.batch else [])
-        groups = (
-            codes(*(ids.rank("dense").fill_null(0) for ids in self._read(*self.splits.ids(*key))[rows]))
-            if key
-            else None
-        )
+        groups = codes(*self._read(*self.splits.ids(*key))[rows]) if key else None
         folds = [(rows[train], rows[test]) for train, test in cv.split(inputs, labels, groups)]
         if not folds:
             raise ValueError("The search's `cv` was a generator, and is used up. Pass the splitter or a list.")

@@ -17,7 +17,7 @@ from sensorleak_dagster.orchestration.loading import Dataset
 from sensorleak_dagster.orchestration.results import check_result
 from sensorleak_dagster.orchestration.step import Declared, build_check_step
 from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.splitting.reading import readable_policy
+from sensorleak_dagster.splitting.reading import require_policy
 
 Load = Callable[..., Any] | None
 
@@ -98,7 +98,7 @@ def _build(
     load: Load,
     name: str | None = None,
 ) -> Sequence[dg.AssetChecksDefinition]:
-    if role := check.missing_role(readable_policy(policy)):
+    if role := check.missing_role(require_policy(policy)):
         raise LeakageInputError(f"`{check.name}` needs `{role}`, which the policy does not give.")
     declared = replace(Declared.of(check, policy), name=name or check.name)
 

@@ -12,7 +12,7 @@ from sensorleak_dagster.data.layout import MOST_FOLDS
 from sensorleak_dagster.data.tables import MemoryTable, Table, open_table
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.splitting.reading import read_columns, readable_policy
+from sensorleak_dagster.splitting.reading import read_columns, require_policy
 from sensorleak_dagster.splitting.splitter import Fold, Splitter
 from sensorleak_dagster.wording import count, listing, quote
 
@@ -37,7 +37,7 @@ class PolicyCV:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        readable_policy(self.policy)
+        require_policy(self.policy)
         if not isinstance(self.n_splits, int | np.integer) or not 2 <= self.n_splits <= MOST_FOLDS:
             raise LeakageInputError(
                 f"`n_splits` must be a whole number from 2 to {MOST_FOLDS:,}, not {quote(self.n_splits)}."

@@ -16,9 +16,9 @@ _PROBES = 5_000
 
 
 def codes(*columns: Array | pl.Series) -> Array:
-    """Number the distinct values, in their sorted order."""
+    """Number the distinct values, in their sorted order. Null is a value."""
     frame = pl.DataFrame({str(number): column for number, column in enumerate(columns)})
-    values = pl.first() if frame.width == 1 else pl.struct(pl.all())
+    values = pl.first() if frame.width == 1 and not frame["0"].has_nulls() else pl.struct(pl.all())
     return frame.select(values.rank("dense").cast(pl.Int64) - 1).to_series().to_numpy()
 
 

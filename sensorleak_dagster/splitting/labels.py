@@ -15,7 +15,7 @@ import polars as pl
 from sensorleak_dagster.data.tables import ROW, Table, open_table
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.splitting.reading import read_columns, readable_policy
+from sensorleak_dagster.splitting.reading import read_columns, require_policy
 from sensorleak_dagster.splitting.splitter import Splitter, dropped_rows
 from sensorleak_dagster.wording import count, quote
 
@@ -52,7 +52,7 @@ def make_split(
         LeakageInputError: The data cannot meet a goal.
     """
     data = pooled(data) if isinstance(data, Mapping) else data
-    table = open_table(data, readable_policy(policy))
+    table = open_table(data, require_policy(policy))
     split = _split_table(table, policy, test_size, val_size, stable, seed)
     logger.log(logging.WARNING if split.dropped else logging.INFO, "%s", split)
     return _labelled(data, table, split.labels)
@@ -62,7 +62,7 @@ def split_labels(
     data: Any, policy: Policy, *, test_size: float = 0.2, val_size: float = 0, stable: bool = False, seed: int = 0
 ) -> SplitLabels:
     """The split that `make_split` makes of a table or path, without applying it."""
-    return _split_table(open_table(data, readable_policy(policy)), policy, test_size, val_size, stable, seed)
+    return _split_table(open_table(data, require_policy(policy)), policy, test_size, val_size, stable, seed)
 
 
 def _split_table(

@@ -9,7 +9,7 @@ from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import quote
 
 
-def readable_policy(policy: object) -> Policy:
+def require_policy(policy: object) -> Policy:
     if not isinstance(policy, Policy):
         raise LeakageInputError(f"The policy must be a `Policy`, not {quote(type(policy).__name__)}.")
     return policy

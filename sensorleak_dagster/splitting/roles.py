@@ -143,7 +143,7 @@ class Roles:
             values = labels.cast(pl.Float64).fill_null(np.inf).to_numpy()
             edges = np.quantile(values, np.arange(1, _QUANTILE_STRATA) / _QUANTILE_STRATA, method="lower")
             labels = pl.Series(np.searchsorted(edges, values))
-        return ((labels.rank("dense").fill_null(0) % _MOST_STRATA).rank("dense") - 1).to_numpy().astype(np.uint8)
+        return (codes(labels) % _MOST_STRATA).astype(np.uint8)
 
     @cached_property
     def copies(self) -> Array | None:

@@ -51,7 +51,7 @@ def _identity(roles: Roles) -> pl.DataFrame | None:
 
 def _hashed(identity: pl.DataFrame, shares: Array, seed: int) -> Array:
     """Users' splits depend on this hash: changing it would move their entities."""
-    groups = codes(*(column.rank("dense").fill_null(0) for column in identity))
+    groups = codes(*identity)
     ids = nw.from_native(identity[members(groups)])
     names = ids.select(**{name: loosened(as_text(nw.col(name), dtype)) for name, dtype in ids.schema.items()})
     texts = ("\x1f".join(map(str, (seed, *parts))) for parts in names.iter_rows())

@@ -132,6 +132,13 @@ def test_a_sample_keeps_the_neighbours_that_leak_and_is_the_same_on_duckdb(monke
     assert gap(duckdb.from_df(table), **SUBJECTS) == found
 
 
+def test_spark_draws_the_same_sample(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "MOST_ROWS", 400)
+    table = at_random(named_subjects(subjects=40))
+    table.to_parquet(tmp_path / "table.parquet")
+    assert gap(spark.read.parquet(str(tmp_path / "table.parquet")), **SUBJECTS) == gap(table, **SUBJECTS)
+
+
 def test_features_of_any_type():
     table = at_random(named_subjects()).assign(
         voice=lambda rows: [[value, 1.0] for value in rows["voice"]],

@@ -81,6 +81,7 @@ def test_the_target_may_look_ahead():
         return rows.assign(label=LEAKY["lead"](rows)).dropna()
 
     assert check_causality(label, readings(), POLICY).status == "clean"
+    assert check_causality(per_sensor("mean", "label"), readings(), POLICY).status == "leak"
 
 
 def test_selection_on_all_rows_shows_without_time():
