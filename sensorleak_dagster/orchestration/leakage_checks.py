@@ -59,7 +59,7 @@ def build_leakage_checks(
     chosen = watch.choose(policy, checks, model)
 
     def examine(dataset: Dataset, names: Sequence[str]) -> list[dg.AssetCheckResult]:
-        data = Splits(dataset.load(), policy)
+        data = Splits(dataset.load(policy.order), policy)
         findings = _findings(dataset, data, [check for check in chosen if check.name in names], watch)
         link = _write_report(Report(findings, {}, data.notes, policy), dataset, report_dir) if report_dir else {}
         return [check_result(finding, data.notes, link) for finding in findings]

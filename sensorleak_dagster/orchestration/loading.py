@@ -88,11 +88,16 @@ class Dataset:
         assets = ", ".join(sorted({part.key.to_user_string() for part in self.parts.values()}))
         return assets if self.partition is None else f"{assets} [{self.partition}]"
 
-    def load(self) -> Any:
-        """What `audit` takes: a table, or a mapping from split label to table."""
+    def load(self, order: Sequence[object] | None = None) -> Any:
+        """What `audit` takes: a table, or a mapping from split label to table. Only labels in `order` must exist."""
         if None not in self.parts and len(self.parts) < 2:
             raise NeverMaterialized("The partition of one side does not exist yet, so it was never materialized.")
-        tables = {label: self._read(part, label, self.loader) for label, part in self.parts.items()}
+        needed = {str(label).casefold() for label in (None, *(order or self.parts))}
+        tables = {
+            label: self._read(part, label, self.loader)
+            for label, part in self.parts.items()
+            if str(label).casefold() in needed or part.materialization(self.context)
+        }
         return tables.get(None, tables)
 
     def load_asset(self, key: dg.AssetKey) -> Any:

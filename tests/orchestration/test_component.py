@@ -137,5 +137,8 @@ def test_dg_lists_scaffolds_and_checks_the_component(project):
     listed = json.loads(project.dg("list", "components", "--json"))
     assert "LeakageChecksComponent" in str(listed)
     project.dg("scaffold", "defs", "LeakageChecksComponent", "leakage")
-    assert "generalize_to" in (project.defs / "leakage" / "defs.yaml").read_text()
+    _, attributes = (project.defs / "leakage" / "defs.yaml").read_text().split("\n", 1)
+    assert "generalize_to" in attributes
+    (project.defs / "by_short_name").mkdir()
+    (project.defs / "by_short_name" / "defs.yaml").write_text(f"type: {TYPE}\n{attributes}")
     project.dg("check", "yaml")

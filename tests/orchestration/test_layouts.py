@@ -71,6 +71,29 @@ def test_one_multi_asset(location, name_splits):
     assert (run.statuses, run.built) == (BOTH_LEAK, {"train", "test"})
 
 
+def test_a_subset_of_a_multi_asset_given_by_its_specs(location):
+    sensors = {"train": "ab", "test": "cd"}
+
+    @dg.multi_asset(outs={name: dg.AssetOut(is_required=False) for name in sensors}, can_subset=True)
+    def split(context):
+        yield from (dg.Output(readings(sensors[name]), name) for name in context.selected_output_names)
+
+    splits = {name: split.get_asset_spec(dg.AssetKey(name)) for name in sensors}
+    location.define([split, consumer("train")], entity_checks(splits))
+    assert location.run().statuses == BOTH_CLEAN
+    sensors["train"] = "abc"
+    run = location.run("train model")
+    assert (run.statuses, run.built) == (BOTH_LEAK, {"train"})
+
+
+def test_a_graph_backed_asset(location):
+    make = dg.op(name="make")(lambda: labelled("ab", "bc"))
+    windows = dg.graph_asset(name="windows")(lambda: make())
+    location.define([windows, consumer(windows)], entity_checks(windows))
+    run = location.run()
+    assert (run.statuses, run.built) == ({"windows": "leak"}, {"windows"})
+
+
 @pytest.mark.parametrize(("emitted", "left_out"), [("train", "test"), ("test", "train")])
 def test_an_optional_output_that_is_left_out_does_not_skip_the_audit(location, emitted, left_out):
     sensors = {emitted: "ab", left_out: "cd"}

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from sensorleak_dagster import LeakageInputError
-from tests.orchestration.support import CHECK, Run, consumer, entity_checks, labelled, readings
+from tests.orchestration.support import CHECK, POLICY, Run, consumer, entity_checks, labelled, readings
 
 MONDAY, TUESDAY = "2024-01-01", "2024-01-02"
 DAYS = dg.DailyPartitionsDefinition(MONDAY, end_date="2024-01-03")
@@ -42,6 +42,24 @@ def test_partitions_that_are_the_splits(stored):
     run = stored.run(partition_key="train")
     assert (run.statuses, run.built) == ({"windows": "leak"}, {"windows"})
     assert stored.run(dg.AssetSelection.all_asset_checks()).statuses == {"windows": "leak"}
+
+
+def test_a_partition_outside_the_order_need_not_exist(location):
+    sensors = {"fit": "ab", "score": "bc", "spare": ""}
+    windows = partitioned(dg.StaticPartitionsDefinition(list(sensors)), lambda side: readings(sensors[side]), None)
+    location.define([windows], entity_checks(windows, POLICY.replace(order=["fit", "score"]), split_partitions=True))
+    location.run(partition_key="fit")
+    assert location.run(partition_key="score").statuses == {"windows": "leak"}
+
+
+def test_splits_that_are_dynamic_partitions(location):
+    sensors = {"train": "ab", "test": "bc"}
+    windows = partitioned(dg.DynamicPartitionsDefinition(name="sides"), lambda side: readings(sensors[side]), None)
+    location.define([windows], entity_checks(windows, split_partitions=True))
+    for side, status in (("train", "unchecked"), ("test", "leak")):
+        location.instance.add_dynamic_partitions("sides", [side])
+        run = location.run(partition_key=side)
+        assert (run.statuses, run.success) == ({"windows": status}, side == "train")
 
 
 def test_one_dimension_is_the_split(stored):
