@@ -7,31 +7,46 @@ if TYPE_CHECKING:
     from sensorleak_dagster.auditing import audit as audit
     from sensorleak_dagster.errors import LeakageInputError as LeakageInputError
     from sensorleak_dagster.finding import Finding as Finding
+    from sensorleak_dagster.history import History as History
+    from sensorleak_dagster.inspection import check_causality as check_causality
+    from sensorleak_dagster.inspection import check_fitted as check_fitted
+    from sensorleak_dagster.inspection import check_search as check_search
+    from sensorleak_dagster.orchestration import LeakageAlert as LeakageAlert
+    from sensorleak_dagster.orchestration import build_leakage_alert_sensor as build_leakage_alert_sensor
+    from sensorleak_dagster.orchestration import build_leakage_checks as build_leakage_checks
+    from sensorleak_dagster.orchestration import leakage_passed as leakage_passed
+    from sensorleak_dagster.orchestration.component import LeakageChecksComponent as LeakageChecksComponent
+    from sensorleak_dagster.orchestration.gx_checks import build_gx_checks as build_gx_checks
+    from sensorleak_dagster.orchestration.object_checks import build_causality_check as build_causality_check
+    from sensorleak_dagster.orchestration.object_checks import build_fitted_check as build_fitted_check
+    from sensorleak_dagster.orchestration.object_checks import build_search_check as build_search_check
     from sensorleak_dagster.policy import Policy as Policy
     from sensorleak_dagster.report import Report as Report
+    from sensorleak_dagster.splitting import PolicyCV as PolicyCV
+    from sensorleak_dagster.splitting import make_split as make_split
 
 # Each name is imported on first use, so that nobody waits for Dagster, GX or scikit-learn without need.
 _HOMES = {
     "Finding": "finding",
-    "LeakageInputError": "errors",
-    "Policy": "policy",
-    "Report": "report",
-    "audit": "auditing",
-    "make_split": "splitting",
-    "PolicyCV": "splitting",
-    "check_causality": "inspection",
-    "check_fitted": "inspection",
-    "check_search": "inspection",
     "History": "history",
     "LeakageAlert": "orchestration",
     "LeakageChecksComponent": "orchestration.component",
+    "LeakageInputError": "errors",
+    "Policy": "policy",
+    "PolicyCV": "splitting",
+    "Report": "report",
+    "audit": "auditing",
     "build_causality_check": "orchestration.object_checks",
     "build_fitted_check": "orchestration.object_checks",
     "build_gx_checks": "orchestration.gx_checks",
     "build_leakage_alert_sensor": "orchestration",
     "build_leakage_checks": "orchestration",
     "build_search_check": "orchestration.object_checks",
+    "check_causality": "inspection",
+    "check_fitted": "inspection",
+    "check_search": "inspection",
     "leakage_passed": "orchestration",
+    "make_split": "splitting",
 }
 __all__ = list(_HOMES)
 

@@ -29,7 +29,11 @@ def to_series(column: "pd.Series | pd.Index") -> pl.Series:
 
 
 def _through_arrow(values: pd.Series) -> pl.Series:
-    return pl.Series(pa.array(values, from_pandas=True))
+    array = pa.array(values, from_pandas=True)
+    # Polars has no decimals of over 38 digits. Whole ones may be ids, which must keep them all.
+    if pa.types.is_decimal256(array.type):
+        array = array.cast(pa.float64() if array.type.scale else pa.string())
+    return pl.Series(array)
 
 
 def _from_objects(values: pd.Series) -> pl.Series:

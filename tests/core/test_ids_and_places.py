@@ -45,10 +45,10 @@ def test_lookalike_streams_are_never_clean():
     assert finding("window_overlap", windows, entity="id", window_start="a", window_end="b").status == "unchecked"
 
 
-@pytest.mark.parametrize("big", [2**53, 2**63, 10**30])
+@pytest.mark.parametrize("big", [2**53, 2**63, 10**30, 10**45])
 def test_large_integers_keep_every_digit(big):
     assert entities([big, 1], [big + 1, 2]).status == "clean"
-    assert entities([big + 1, 1], [str(big + 1)]).affected_rows == 1
+    assert entities([Decimal(big + 1), Decimal(1)], [str(big + 1)]).affected_rows == 1
 
 
 def test_keys_are_checked_one_by_one_or_as_a_composite():

@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 from sensorleak_dagster import LeakageInputError, Policy, audit, build_leakage_checks
+from sensorleak_dagster.checks import CHECKS
 from tests.core.oracles import EXACT_CHECKS, ROLES, typed_table
+from tests.leaks import leaky_case
 from tests.support import fifth
 
 
@@ -54,6 +56,12 @@ def test_exact_checks(load):
     report = audit(load(frame), policy, checks=EXACT_CHECKS)
     assert_equal_reports(report, expected)
     assert [found.chart() for found in report.findings] == [found.chart() for found in expected.findings]
+
+
+@pytest.mark.parametrize("check", [check.name for check in CHECKS if check.name not in EXACT_CHECKS])
+def test_checks_that_read_values(load, check):
+    table, policy = leaky_case(check)
+    assert_equal_reports(audit(load(table), policy, checks=[check]), audit(table, policy, checks=[check]))
 
 
 def test_a_mapping_with_date_text_bookkeeping_and_awkward_names(load):
