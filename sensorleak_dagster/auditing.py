@@ -12,7 +12,7 @@ from sensorleak_dagster.checks.temporal_order import TemporalOrder
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError, suggest
 from sensorleak_dagster.finding import Finding
-from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.report import Report
 from sensorleak_dagster.verdict import judge, unchecked
 from sensorleak_dagster.wording import quote
@@ -46,8 +46,7 @@ def choose_checks(
     policy: Policy, names: str | Iterable[str] | None = None, model: Any = None, among: Sequence[type[Check]] = CHECKS
 ) -> tuple[list[Check], dict[str, str]]:
     """The checks to run and, where none are named, those that lack a role."""
-    if not isinstance(policy, Policy):
-        raise LeakageInputError(f"The policy must be a `Policy`, not {quote(type(policy).__name__)}.")
+    require_policy(policy)
     known = {check.name: check for check in among}
     wanted = list(known) if names is None else list(dict.fromkeys([names] if isinstance(names, str) else names))
     chosen, not_run = [], {}

@@ -213,6 +213,12 @@ class Policy:
                 raise LeakageInputError(f"`tolerances[{name}]` is a share from 0 to 1, not {share}. For 5%, give 0.05.")
 
 
+def require_policy(policy: object) -> Policy:
+    if not isinstance(policy, Policy):
+        raise LeakageInputError(f"The policy must be a `Policy`, not {quote(type(policy).__name__)}.")
+    return policy
+
+
 def _as_tuple(value: Any) -> tuple[Any, ...]:
     if value is None:
         return ()

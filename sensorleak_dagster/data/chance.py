@@ -99,14 +99,25 @@ def _improbable(chances: Array, heldout_rows: int) -> Array:
 
 
 def _resting(matched: pl.DataFrame, train_rows: Array, train_size: int) -> Array:
-    """States that a sensor rests in: a few values far commoner than the rest, or one error code in every channel."""
+    """States that a sensor rests in: a few very common values, one code in every channel, or a flat or test signal."""
     fourth_commonest = np.sort(train_rows)[-4] if len(train_rows) >= 4 else 0
     resting = train_rows >= max(FEWEST_RESTING_ROWS, train_size / 1000, 4 * fourth_commonest)
     numbers = matched.select(pl.selectors.numeric())
     if numbers.width > 1:
         level = numbers.select(pl.min_horizontal(pl.all()) == pl.max_horizontal(pl.all())).to_series()
         resting |= level.fill_null(False).to_numpy()
+    for window in matched.select(
+        pl.selectors.list(pl.selectors.numeric()) | pl.selectors.array(pl.selectors.numeric())
+    ):
+        resting |= [_repeats_itself(samples) for samples in window.to_numpy()]
     return np.asarray(resting)
+
+
+def _repeats_itself(samples: Array | None) -> bool:
+    if samples is None or len(samples) < 2:
+        return False
+    periods = np.flatnonzero(samples[1 : len(samples) // 2 + 1] == samples[0]) + 1
+    return any(np.array_equal(samples[period:], samples[:-period]) for period in periods)
 
 
 def _channels(distinct: pl.DataFrame) -> Iterator[_Channel]:

@@ -69,7 +69,12 @@ class DuckDBEngine(_RemoteEngine):
         return frame
 
     def _to_arrow(self, native: Any) -> Any:
-        return native.to_arrow_table()
+        # Polars has no type for DuckDB's intervals of months, days and nanoseconds.
+        spans = [name for name, dtype in zip(native.columns, native.types, strict=True) if dtype == "INTERVAL"]
+        for quoted in ('"' + name.replace('"', '""') + '"' for name in spans):
+            native = native.project(f"* REPLACE (epoch_us({quoted}) AS {quoted})")
+        table = native.to_arrow_table()
+        return pl.DataFrame(table).cast(dict.fromkeys(spans, pl.Duration("us"))) if spans else table
 
 
 class SparkEngine(_RemoteEngine):

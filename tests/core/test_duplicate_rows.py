@@ -169,3 +169,10 @@ def test_a_test_set_drawn_from_coarse_train_rows_is_found():
     assert duplicates({"train": flowers, "test": flowers.sample(30, random_state=0)}).affected_rows == 30
     twins = duplicates({"train": flowers[:120], "test": flowers[120:]})
     assert (twins.status, twins.metrics["matching_rows"]) == ("clean", 1)
+
+
+def test_windows_of_a_test_tone_are_no_copies():
+    windows = list(np.random.default_rng(0).normal(size=(50, 24)))
+    windows[2] = windows[9] = np.resize(windows[2][:7], 24)
+    found = duplicates(fifth(pd.DataFrame({"window": windows})))
+    assert (found.status, found.metrics["matching_rows"]) == ("clean", 1)

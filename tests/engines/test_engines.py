@@ -67,12 +67,13 @@ def test_checks_that_read_values(load, check):
 def test_a_mapping_with_date_text_bookkeeping_and_awkward_names(load):
     frame = typed_table(seed=3, rows=200).rename(columns={"x": "pm2.5", "y": "wind speed", "id": "sensor.id"})
     frame = frame.assign(t=frame["t"].dt.strftime("%d %b %Y %H:%M"), day=frame["t"].dt.date, row_number=range(200))
+    frame["uptime"] = pd.Timedelta("40 days 1s")
     frame = frame.drop(columns=["lat", "lon"])
     sides = {"train": frame[frame.index % 5 != 4], "test": frame[4::5]}
     policy = Policy(time="t", entity="sensor.id", time_scope="per_entity")
     checks = ["temporal_order", "duplicate_rows"]
     expected = audit(sides, policy, checks=checks)
-    assert expected["duplicate_rows"].columns == ["pm2.5", "wind speed", "z"]
+    assert expected["duplicate_rows"].columns == ["pm2.5", "wind speed", "z", "uptime"]
     assert_equal_reports(audit({label: load(side) for label, side in sides.items()}, policy, checks=checks), expected)
 
 
