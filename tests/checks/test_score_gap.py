@@ -1,5 +1,6 @@
 import io
 import sys
+import warnings
 
 import duckdb
 import numpy as np
@@ -191,3 +192,13 @@ def test_progress_shows_only_in_a_terminal(terminal, monkeypatch, capsys):
     assert run_all("Fitting", abs, [-1, -2, -3]) == [1, 2, 3]
     assert ("Fitting" in stderr.getvalue()) == terminal
     assert capsys.readouterr().out == ""
+
+
+def test_workers_leave_the_warning_filters_as_they_were(recwarn):
+    def meddle(_):
+        warnings.resetwarnings()
+        warnings.warn("from a worker", stacklevel=1)
+
+    before = list(warnings.filters)
+    run_all("Fitting", meddle, range(4))
+    assert (warnings.filters, len(recwarn)) == (before, 0)
