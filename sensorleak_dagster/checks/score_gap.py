@@ -26,6 +26,8 @@ LARGE_GAP = 0.1
 _EXACT_CHECKS = {check.goal: check for check in (TemporalOrder, EntityOverlap, SpatialProximity)}
 # The ends of a 90% interval, and so a one-sided test at 5%.
 _QUANTILE, _NORMAL_QUANTILE = 0.95, 1.645
+# Standard errors of the rows: enough that trying several roles raises few false alarms.
+_SURE = 2.2
 
 
 @dataclass(frozen=True)
@@ -135,10 +137,11 @@ def _gap(trial: Trial, broken: bool) -> _Gap:
     margin = math.hypot(_NORMAL_QUANTILE * given.standard_error(), honest_margin)
     # Both the given split and random ones must beat the honest ones, so that a lucky test set is no alarm.
     beaten = broken and all(
-        score.value - honest.value
-        > max(LEAST_GAP, sureness * math.hypot(score.standard_error(), honest.standard_error()))
-        for score, sureness in ((given, 2), (random, 1.5))
+        score.value - honest.value > max(LEAST_GAP, _SURE * math.hypot(score.standard_error(), honest.standard_error()))
+        for score in (given, random)
     )
+    # A score that is no better than chance is not inflated, however much worse the honest one is.
+    beaten = beaten and random.value > random.chance + LEAST_GAP
     unsure = beaten and margin >= size > LARGE_GAP
     return _Gap(trial, size, size - margin, size + margin, honest_margin, beaten and size > margin, unsure)
 

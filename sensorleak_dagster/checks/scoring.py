@@ -35,6 +35,7 @@ class Score:
     """`errors` gives each predicted row's part in the error of `value`; they sum to zero."""
 
     value: float
+    chance: float
     errors: Array
 
     def standard_error(self, clusters: Array | None = None) -> float:
@@ -151,12 +152,12 @@ class Task:
             _, kinds, sizes = np.unique(truth, return_inverse=True, return_counts=True)
             weights = 1 / (sizes[kinds] * len(sizes)) if self.balanced else np.full(len(truth), 1 / len(truth))
             value = (weights * (truth == predicted)).sum()
-            return Score(float(value), weights * ((truth == predicted) - value))
+            return Score(float(value), 1 / len(sizes), weights * ((truth == predicted) - value))
         misses, spread = (truth - predicted) ** 2.0, (truth - truth.mean()) ** 2.0
         if not spread.any():
             raise CannotScore(f"{quote(self.target.column)} is constant in the held-out rows, so R² is undefined.")
         unexplained = misses.sum() / spread.sum()
-        return Score(float(1 - unexplained), (unexplained * spread - misses) / spread.sum())
+        return Score(float(1 - unexplained), 0, (unexplained * spread - misses) / spread.sum())
 
 
 def as_numbers(column: pl.Series) -> Array:

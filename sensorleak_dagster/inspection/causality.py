@@ -23,9 +23,8 @@ from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.inspection.inputs import finding_of, is_split, open_splits
 from sensorleak_dagster.inspection.outputs import TIME, Output, Unmatched, changed_rows, read_output, seconds
-from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.splitting.labels import pooled
-from sensorleak_dagster.splitting.reading import require_policy
 from sensorleak_dagster.wording import count, listing, quote, verb
 
 FUTURE, HELDOUT = "the future is cut off", "the held-out rows are removed"

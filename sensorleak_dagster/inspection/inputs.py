@@ -14,8 +14,7 @@ from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW, open_table
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
-from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.splitting.reading import require_policy
+from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.wording import count, listing
 
 MOST_ROWS = 20_000_000

@@ -16,8 +16,7 @@ from sensorleak_dagster.orchestration.assets import Asset, AssetLike, SplitAsset
 from sensorleak_dagster.orchestration.loading import Dataset
 from sensorleak_dagster.orchestration.results import check_result
 from sensorleak_dagster.orchestration.step import Declared, build_check_step
-from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.splitting.reading import require_policy
+from sensorleak_dagster.policy import Policy, require_policy
 
 Load = Callable[..., Any] | None
 

@@ -14,8 +14,8 @@ import polars as pl
 
 from sensorleak_dagster.data.tables import ROW, Table, open_table
 from sensorleak_dagster.errors import LeakageInputError
-from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.splitting.reading import read_columns, require_policy
+from sensorleak_dagster.policy import Policy, require_policy
+from sensorleak_dagster.splitting.reading import read_columns
 from sensorleak_dagster.splitting.splitter import Splitter, dropped_rows
 from sensorleak_dagster.wording import count, quote
 

@@ -6,13 +6,6 @@ from sensorleak_dagster.data.columns import Columns
 from sensorleak_dagster.data.tables import ROW, Table
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.wording import quote
-
-
-def require_policy(policy: object) -> Policy:
-    if not isinstance(policy, Policy):
-        raise LeakageInputError(f"The policy must be a `Policy`, not {quote(type(policy).__name__)}.")
-    return policy
 
 
 def read_columns(table: Table, policy: Policy) -> tuple[pl.DataFrame, Policy]:
