@@ -58,7 +58,7 @@ class HistoryWatch:
         events = Events(
             materialized=max(map(_time_of, built), default=None),
             audited=_last_audit(dataset),
-            scored=_scorings(dataset, self._scorer.key, self._history.keep_scorings) if self._scorer else (),
+            scored=_scorings(dataset, self._scorer, self._history.keep_scorings) if self._scorer else (),
         )
         findings, as_of = self._history.examine(splits, checks, dataset.name, events)
         if as_of != events.audited:
@@ -89,18 +89,19 @@ def _last_audit(dataset: Dataset) -> int | None:
     return int(str(observation.metadata["as_of"].value)) if observation else None
 
 
-def _scorings(dataset: Dataset, scorer: dg.AssetKey, most: int) -> list[int]:
+def _scorings(dataset: Dataset, scorer: Asset, most: int) -> list[int]:
     """When the scoring asset was materialized. Unless both are partitioned, each time counts."""
     graph, instance = internals.whole_graph(dataset.context), dataset.context.instance
-    if not internals.is_defined(graph, scorer):
-        raise LeakageInputError(f"`scored_by` names {named(scorer)}, which is not an asset. Check the key.")
+    if scorer.bare and not internals.is_defined(graph, scorer.key):
+        raise LeakageInputError(f"`scored_by` names {named(scorer.key)}, which is not an asset. Check the key.")
     partitions = None
-    if dataset.partition is not None and (defined := graph.get(scorer).partitions_def):
+    defined = graph.get(scorer.key).partitions_def if scorer.bare else scorer.partitions_def
+    if dataset.partition is not None and defined:
         if dataset.partition not in defined.get_partition_keys(dynamic_partitions_store=instance):
             raise LeakageInputError(
-                f"{named(scorer)} has no partition for this data set, so its scorings cannot be counted. "
+                f"{named(scorer.key)} has no partition for this data set, so its scorings cannot be counted. "
                 "Partition it like the splits, or not at all."
             )
         partitions = [dataset.partition]
-    wanted = dg.AssetRecordsFilter(scorer, asset_partitions=partitions)
+    wanted = dg.AssetRecordsFilter(scorer.key, asset_partitions=partitions)
     return list(map(_time_of, instance.fetch_materializations(wanted, limit=most).records))
