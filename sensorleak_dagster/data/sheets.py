@@ -6,7 +6,7 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from itertools import islice
@@ -50,20 +50,20 @@ def read_text(path: Path, policy: Policy) -> Sheet:
 
     text, encoding = _decode(path)
     try:
-        dialect = clevercsv.Sniffer().sniff(text[:_DIALECT_SAMPLE], delimiters=[",", ";", "\t", "|"])
+        sample = "".join(line for line in _lines(text[:_DIALECT_SAMPLE]) if re.search(_VALUE, line))
+        dialect = clevercsv.Sniffer().sniff(sample, delimiters=[",", ";", "\t", "|"])
         if dialect is None:
             raise LeakageInputError("no one separator divides its rows. Save it as comma-separated CSV.")
         # A sample without quotes says nothing of the rows below it.
         separator, quote_char = dialect.delimiter or ",", dialect.quotechar or '"'
-        lines = (line.group() for line in re.finditer(r".*\n|.+", text))
-        rows = csv.reader(lines, delimiter=separator, quotechar=quote_char, skipinitialspace=True)
+        rows = csv.reader(_lines(text), delimiter=separator, quotechar=quote_char, skipinitialspace=True)
         head = [(row, rows.line_num) for row in islice(rows, HEAD_ROWS)]
         at = _header_position([row for row, _ in head], policy)
         header, last_line = head[at]
         body = pl.read_csv(
-            text.encode(),
+            _plainly_quoted("\n" + "".join(text.split("\n", last_line)[last_line:]), separator, quote_char).encode(),
             has_header=False,
-            skip_lines=last_line,
+            skip_lines=1,
             separator=separator,
             quote_char=quote_char,
             # The spare columns show in which row values have no name.
@@ -79,6 +79,20 @@ def read_text(path: Path, policy: Policy) -> Sheet:
     if widths == {len(header) + 1} and _has_values(body[:, len(header)]):
         header = ["", *header]
     return Sheet(_named(body, header, at, policy), separator, encoding)
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (line.group() for line in re.finditer(r".*\n|.+", text))
+
+
+def _plainly_quoted(text: str, separator: str, mark: str) -> str:
+    """Polars misreads a quote that is not first in its cell, as in `a, "b"` or `2" pipe`. The slower `csv` does not."""
+    if re.fullmatch(rf"(?:[^{mark}]*+(?<=[{separator}\n{mark}]){mark}[^{mark}]*+{mark})*+[^{mark}]*+", text):
+        return text
+    rows = csv.reader(_lines(text), delimiter=separator, quotechar=mark, skipinitialspace=True, strict=True)
+    rewritten = io.StringIO()
+    csv.writer(rewritten, rows.dialect, lineterminator="\n", skipinitialspace=False).writerows(rows)
+    return rewritten.getvalue()
 
 
 def read_workbook(path: Path, sheet_name: str | None, policy: Policy) -> Sheet:
@@ -194,5 +208,5 @@ def _named(body: pl.DataFrame, header: Sequence[str], header_position: int, poli
     filled = pl.repeat(False, cells.height, eager=True)
     for column in columns:
         if not filled.all():
-            filled |= column.str.contains(r"\S").fill_null(False)
+            filled |= column.str.contains(_VALUE).fill_null(False)
     return cells.filter(filled)

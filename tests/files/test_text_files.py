@@ -55,6 +55,9 @@ SAVED = {
     "empty rows": CLEAN.replace("train\n", "train\n\n,,,,\n  \n"),
     "spaces": CLEAN.replace(",", " , "),
     "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
+    "a space before each quote": re.sub(r"[^,\n]+", r' "\g<0>"', CLEAN),
+    "a space before one quote": CLEAN.replace(",007,", ', "007",', 1),
+    "empty rows of another separator": EUROPEAN + ",,,\n" * 50,
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "trailing separator below the header": f"{HEADER}\n" + BODY.replace("\n", ",\n"),
     "names in another case": f"Taken At,SENSOR,level,count,Split\n{BODY}",
@@ -137,6 +140,11 @@ def test_the_separator_settles_a_lone_comma(save, text, value):
 def test_quotes_that_first_come_far_down(save):
     path = save("note,split\n" + "plain,train\n" * 5_000 + '"a, b",test\n')
     assert read_path(path, Policy()).row(-1) == ("a, b", "test")
+
+
+def test_an_inch_mark_opens_no_quote(save):
+    path = save('pipe,split\n2",train\n"a, b",train\n3" steel,test\n')
+    assert read_path(path, Policy())["pipe"].to_list() == ['2"', "a, b", '3" steel']
 
 
 def test_the_header_is_found_with_no_column_named(save):
