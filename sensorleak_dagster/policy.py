@@ -1,6 +1,7 @@
 """Which column is what, and what the model must generalize to."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import timedelta
@@ -253,7 +254,7 @@ def _duration(field: str, value: Any) -> timedelta | float:
         import pandas as pd
 
         try:
-            span: timedelta = pd.Timedelta(value)
+            span: timedelta = pd.Timedelta(re.sub(r"weeks?", "W", value) if isinstance(value, str) else value)
             _number(field, span.total_seconds())
         except (ValueError, TypeError) as error:
             raise LeakageInputError(

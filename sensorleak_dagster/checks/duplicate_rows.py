@@ -21,7 +21,8 @@ class DuplicateRows(Check):
     def measure(self, splits: Splits) -> Measurement:
         if not splits.features:
             summary = "The table has no feature columns, so no row can copy another's."
-            return Measurement(found=False, summary=summary, metrics={"matching_rows": 0})
+            doubt = "Name the columns to compare in `features`." if self.named else None
+            return Measurement(found=False, summary=summary, metrics={"matching_rows": 0}, doubt=doubt)
         comparison = Comparison(splits)
         compared = comparison.columns
         matches = [found for pair in splits.pairs if (found := comparison.matches(pair))]

@@ -16,6 +16,8 @@ _DATE_TEXT = r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})"
 _EPOCH_SECONDS = (1e9, 2.5e9)
 # Row numbers stay this dense after rows are filtered out; a measurement that dense would repeat values.
 _WIDEST_NUMBERING = 20
+# In fewer rows, a run such as 1, 2, 3 in each split may well be data.
+_FEWEST_NUMBERED_TWICE = 20
 
 
 def head_rows(data: Columns, columns: Sequence[str]) -> pl.DataFrame:
@@ -100,7 +102,7 @@ def _numbers_rows(data: Columns, head: pl.Series) -> bool:
     size, uses, low, high = data.collect(rows.select(**stats)).row(0)
     if uses == len(probes):
         return named or high - low <= _WIDEST_NUMBERING * size or high - low > 2**40 or head.is_sorted()
-    if data.cells == 1:
+    if data.cells == 1 or (size < _FEWEST_NUMBERED_TWICE and not named):
         return False
     sides = data.collect(rows.group_by(data.cell).agg(**stats)).select(list(stats)).iter_rows()
     return all(

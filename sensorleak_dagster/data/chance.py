@@ -18,6 +18,7 @@ import polars as pl
 CHANCE_SHARE = 0.01
 FEWEST_RESTING_ROWS = 5
 _SORT_ORDERS = 4
+_FEW_ROWS = 30
 # Drift alone can make held-out rows a few times likelier to match than train rows are.
 _SURPLUS = 5
 
@@ -47,7 +48,7 @@ class Population:
 def find_copies(matched: pl.DataFrame, train_rows: Array, population: Population) -> Array:
     """Which of the distinct `matched` values are copies, given the number of `train_rows` that have each."""
     judged = ~_resting(matched, train_rows, population.train_rows)
-    if not judged.any() or _more_than_train_repeats(int((train_rows == 1).sum()), population):
+    if not judged.any() or _nothing_repeats(population) or _more_than_train_repeats(train_rows, population):
         return judged
     sample, heldout_rows = population.sample, population.heldout_rows
     thinning = (population.train_rows + heldout_rows) / max(sample.height, 1)
@@ -73,13 +74,19 @@ def find_copies(matched: pl.DataFrame, train_rows: Array, population: Population
     return _improbable(np.where(judged, chances, 1), heldout_rows)
 
 
-def _more_than_train_repeats(matched_singles: int, population: Population) -> bool:
+def _nothing_repeats(population: Population) -> bool:
+    """In a table too small to show its steps, columns that never repeat a value give chance no footing."""
+    train = population.sample.filter(population.is_train)
+    return train.height < _FEW_ROWS and sum(column.n_unique() == train.height for column in train) >= 2
+
+
+def _more_than_train_repeats(train_rows: Array, population: Population) -> bool:
     """Whether held-out rows meet train's once-seen values far more often than train rows meet each other.
 
     By Good and Turing's estimate, a new row meets such a value as often as a train row has exactly one twin. This tells
     a held-out set that was drawn from train, even in coarse values.
     """
-    train = population.sample.filter(population.is_train)
+    train, matched_singles = population.sample.filter(population.is_train), int((train_rows == 1).sum())
     if matched_singles < _SURPLUS or train.is_empty():
         return False
     from scipy.special import pdtrc

@@ -11,19 +11,23 @@ from sensorleak_dagster.wording import quote
 
 TEXT = "text"
 _BLANKS = ["", "NA", "N/A", "NaN", "nan", "NaT", "null", "NULL", "None"]
+_NAMED_MONTHS = [
+    *(f"%d{mark}{month}{mark}{year}" for mark, month, year in product([*" -/", ""], ("%b", "%B"), ("%Y", "%y"))),
+    *(f"{month} %d{comma} %Y" for month, comma in product(("%b", "%B"), (",", ""))),
+]
 _PLAIN_DATES = [
     *(f"%Y{mark}%m{mark}%d" for mark in ("-", "/", ".", "")),
-    *(f"%d{mark}{month}{mark}{year}" for mark, month, year in product(" -/", ("%b", "%B"), ("%Y", "%y"))),
-    *(f"{month} %d{comma} %Y" for month, comma in product(("%b", "%B"), (",", ""))),
-    "%Y-%m",
+    *(weekday + date for weekday, date in product(("", "%a, ", "%A, "), _NAMED_MONTHS)),
+    *("%Y-%m", "%b %Y", "%B %Y", "%a %b %d %H:%M:%S %Y"),
 ]
 _READINGS = [
     [f"%d{mark}%m{mark}{year}" for mark, year in product("/-.", ("%Y", "%y"))],
     [f"%m{mark}%d{mark}{year}" for mark, year in product("/-.", ("%Y", "%y"))],
     ["%y-%m-%d"],
 ]
-_CLOCKS = ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H.%M.%S", "%H%M%S"]
-_ENDINGS = ["", *("".join(parts) for parts in product((" ", "T", ", "), _CLOCKS, ("", "%z", " %z", " UTC")))]
+_CLOCKS = ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S,%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H.%M.%S", "%H%M%S"]
+_ZONES = ["", "%z", " %z", " UTC", " GMT"]
+_ENDINGS = ["", *map("".join, product((" ", "T", ", ", "_", ":"), _CLOCKS, _ZONES))]
 
 
 @dataclass(frozen=True)
@@ -75,9 +79,10 @@ def _only_reading(texts: pl.LazyFrame, column: str, start: Spelling, unread: str
     attempts = [_extend(texts, start, unread, dates + _PLAIN_DATES) for dates in _READINGS]
     complete = [spelling for spelling, left in attempts if left is None]
     if not complete:
-        _, left = max(attempts, key=lambda attempt: len(attempt[0].formats))
+        best, left = max(attempts, key=lambda attempt: len(attempt[0].formats))
+        like = " in the same way as the other values" if best.formats else ""
         raise LeakageInputError(
-            f"Cannot read {quote(left)} in {quote(column)} as a date in the same way as the other values. "
+            f"Cannot read {quote(left)} in {quote(column)} as a date{like}. "
             'Correct it, or set `time_format`, as in "%d/%m/%Y %H:%M".'
         )
     for one, other in combinations(complete, 2):
@@ -105,7 +110,7 @@ def _extend(
 
 
 def _fits(value: str, date: str, ending: str) -> bool:
-    if not all(mark in value for mark in set(date + ending) & set("-/.,: T")):
+    if (ending and "%H" in date) or not all(mark in value for mark in set(date + ending) & set("-/.,: _T")):
         return False
     # Python reads at most six digits of a fraction; Polars reads nine.
     whole, point, rest = value.rpartition(".")
@@ -127,7 +132,7 @@ def _is_number(text: str) -> bool:
 
 
 def _is_zoned(time_format: str) -> bool:
-    return any(mark in time_format for mark in ("%z", "%:z", "%#z", "UTC", "%+")) or time_format.endswith("Z")
+    return any(mark in time_format for mark in ("%z", "%:z", "%#z", "UTC", "GMT", "%+")) or time_format.endswith("Z")
 
 
 def _tidy(column: str) -> pl.Expr:
@@ -136,7 +141,7 @@ def _tidy(column: str) -> pl.Expr:
 
 
 def _microseconds(text: pl.Expr, time_format: str) -> pl.Expr:
-    chrono = time_format.replace(".%f", "%.f").replace("%z", "%#z")
+    chrono = time_format.replace(".%f", "%.f").replace(",%f", ",%3f").replace("%z", "%#z")
     ticks = text.str.to_datetime(chrono, time_unit="us", strict=False).to_physical()
     # Polars lets %Y read two digits, which would put 03/02/26 in the year 26.
     year_1000 = -30_610_224_000 * 10**6

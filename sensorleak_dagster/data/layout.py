@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.wording import count, listing
+from sensorleak_dagster.wording import count, listing, verb
 
 CELL = "__sl_cell"
 MOST_FOLDS = 1_000
@@ -81,9 +81,9 @@ def arrange(sizes: dict[Any, int], policy: Policy, where: str) -> tuple[Layout, 
     if empty := [name for cell, name in enumerate(names) if not rows[cell]]:
         found = [label for label in sizes if sizes[label] and label is not None]
         raise LeakageInputError(
-            f"The split {listing(empty)} is empty, so there is nothing to compare: {where} has "
-            f"{f'rows for {listing(found)} only' if found else 'no rows'}. Check the step that makes the split"
-            + (", and `order`." if policy.order else ".")
+            f"The split {listing(empty[:1])} is empty, so there is nothing to compare: {where} has "
+            f"{f'rows for {listing(found)} only' if found else 'no rows'}. "
+            "Check the step that makes the split, or list the splits to compare in `order`."
         )
     cell_sizes = [rows[cell] for cell in range(len(names))]
     pairs = _pairs(names, cell_sizes, policy)
@@ -125,7 +125,9 @@ def _positions(indices: Any, rows: int, side: str) -> npt.NDArray[Any]:
     if not positions.size:
         raise LeakageInputError(f"{side} is empty, so there is nothing to compare. Use fewer folds.")
     if positions.dtype.kind not in "iu" or positions.min() < 0 or positions.max() >= rows:
-        raise LeakageInputError(f"{side} must hold row positions from 0 to {rows - 1:,}, not index labels.")
+        raise LeakageInputError(
+            f"{side} must hold row positions from 0 to {rows - 1:,}, but it runs from {min(positions)} to {max(positions)}."
+        )
     return positions
 
 
@@ -182,8 +184,9 @@ def _cells_of_usual_labels(
     stage_of = {spelling: stage for stage, usual in enumerate(USUAL_LABELS) for spelling in usual}
     if unknown := sorted(str(label) for label, spelling in spellings.items() if spelling not in stage_of):
         raise LeakageInputError(
-            f"Unknown split label {listing(unknown)} in {where}. Use train, validation and test, or list your "
-            "labels, earliest first, in `order`; for cross-validation folds, name the column in `fold`."
+            f"Unknown split {verb(len(unknown), 'label', 'labels')} {listing(unknown)} in {where}. Use train, "
+            "validation and test, or list your labels, earliest first, in `order`. For cross-validation folds, name "
+            "the column in `fold`."
         )
     named = {stage_of[spelling]: spelling for spelling in sorted(map(str, spellings.values()), reverse=True)}
     named.setdefault(0, "train")

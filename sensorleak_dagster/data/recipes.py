@@ -57,6 +57,7 @@ def id_recipe(tables: Sequence[Table], source: str) -> Recipe:
         dtype = table.dtype(source)
         if is_text(dtype):
             text = column.cast(nw.String)
+            text = text.str.replace_all(r"\.0+$", "") if any(each.is_numeric() for each in dtypes) else text
             return nw.when(text != "").then(text)
         if len(dtypes) == 1:
             return without_nan(column, dtype)

@@ -121,7 +121,7 @@ def test_a_crash_is_unchecked_and_loses_no_other_result(monkeypatch):
         (FRAME, {}, {"cv": [([0], [150])]}, "positions from 0 to 149"),
         (FRAME, {}, {"cv": GroupKFold(2)}, "`entity` as groups"),
         (np.zeros((3, 3)), {}, {}, "type `ndarray`"),
-        ("nowhere.parquet", {}, {}, "no file or folder"),
+        ("nowhere.parquet", {}, {}, "no such file or folder"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(data, policy, options, message):

@@ -176,3 +176,12 @@ def test_windows_of_a_test_tone_are_no_copies():
     windows[2] = windows[9] = np.resize(windows[2][:7], 24)
     found = duplicates(fifth(pd.DataFrame({"window": windows})))
     assert (found.status, found.metrics["matching_rows"]) == ("clean", 1)
+
+
+def test_a_tiny_table_twice_is_a_leak():
+    rows = pd.DataFrame({"a": [1, 2, 3], "b": [4, 5, 6]})
+    assert duplicates({"train": rows, "test": rows}).affected_rows == 3
+
+
+def test_asking_for_copies_without_features_is_unchecked():
+    assert duplicates(fifth(pd.DataFrame({"t": range(5)})), time="t").status == "unchecked"

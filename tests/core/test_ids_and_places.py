@@ -33,7 +33,7 @@ def test_one_id_in_several_types(train, test):
     assert entities(train, test).metrics["shared_entities"] == 1
 
 
-@pytest.mark.parametrize(("train", "test"), [(["007"], [7]), (["s1 "], ["S1"]), (["7.0"], [7]), (["A 1"], ["a1"])])
+@pytest.mark.parametrize(("train", "test"), [(["007"], [7]), (["s1 "], ["S1"]), (["7.0"], ["7"]), (["A 1"], ["a1"])])
 def test_lookalike_ids_are_never_clean(train, test):
     found = entities(train, test, on_missing="skip")
     assert found.status == "unchecked"
@@ -43,6 +43,10 @@ def test_lookalike_ids_are_never_clean(train, test):
 def test_lookalike_streams_are_never_clean():
     windows = pd.DataFrame({"id": ["s1", "S1"], "a": [0, 5], "b": [10, 15], "split": ["train", "test"]})
     assert finding("window_overlap", windows, entity="id", window_start="a", window_end="b").status == "unchecked"
+
+
+def test_a_float_that_was_saved_as_text_is_its_number():
+    assert entities([7, 8], ["7.0", "S9"]).status == "leak"
 
 
 @pytest.mark.parametrize("big", [2**53, 2**63, 10**30, 10**45])

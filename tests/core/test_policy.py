@@ -28,6 +28,7 @@ def test_a_policy_is_the_same_in_a_file(tmp_path, dump):
 
 def test_a_policy_is_a_frozen_value():
     assert {pickle.loads(pickle.dumps(FULL)), FULL.replace(gap=timedelta(hours=1.5))} == {FULL}
+    assert FULL.replace(gap="2 weeks").gap == timedelta(days=14)
     with pytest.raises(AttributeError):
         FULL.time = "other"
     with pytest.raises(TypeError, match="frozen"):

@@ -29,6 +29,11 @@ MOMENTS = pd.to_datetime(["2026-01-25 09:30", "2026-02-03 14:05", "2026-02-01 00
         "%d\u2013%m\u2013%Y %H:%M",
         "%d-%b-%Y %H:%M",
         "%B %d, %Y %H:%M",
+        "%A, %B %-d, %Y %H:%M",
+        "%a %b %e %H:%M:%S %Y",
+        "%Y-%m-%d %H:%M:%S,000",
+        "%Y%m%d_%H%M%S",
+        "%d%b%Y:%H:%M:%S",
     ],
 )
 def test_date_text_gives_the_result_of_timestamps(spelling):
@@ -93,6 +98,9 @@ def test_gap_and_horizon_add_up():
         ([2**60], [2**60, 2**60 + 1]),
         ([3], [2.5, 3.5]),
         (["9"], ["8", "10"]),
+        (["March 2026"], ["February 2026", "April 2026"]),
+        (["2026-03"], ["2026-02", "2026-04"]),
+        (["Mon, 05 Jan 2026 10:00:00 GMT"], ["2026-01-05T11:00+01:00", "2026-01-05T10:01Z"]),
         ([date(2026, 1, 2)], pd.to_datetime(["2026-01-02 00:00", "2026-01-02 00:01"])),
         (pd.to_timedelta([5], "s"), pd.to_timedelta([5, 6], "s")),
         (pd.period_range("2026-01", periods=1, freq="M"), pd.period_range("2026-01", periods=2, freq="M")),
