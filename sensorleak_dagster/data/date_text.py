@@ -1,5 +1,6 @@
 """Dates written as text. A column that can be read in two ways is refused, never guessed."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import combinations, product
@@ -110,13 +111,17 @@ def _extend(
 
 
 def _fits(value: str, date: str, ending: str) -> bool:
-    if (ending and "%H" in date) or not all(mark in value for mark in set(date + ending) & set("-/.,: _T")):
+    # Trying a format is slow, so most are ruled out by their punctuation and their need of a month's name.
+    pattern = date + ending
+    if (ending and "%H" in date) or any(pattern.count(mark) > value.count(mark) for mark in "-/.,: _T"):
+        return False
+    if "%b" in date.lower() and not re.search("[A-Za-z]{3}", value):
         return False
     # Python reads at most six digits of a fraction; Polars reads nine.
     whole, point, rest = value.rpartition(".")
     digits = len(rest) - len(rest.lstrip("0123456789"))
     try:
-        datetime.strptime(whole + point + rest[max(digits - 6, 0) :] if point else value, date + ending)
+        datetime.strptime(whole + point + rest[max(digits - 6, 0) :] if point else value, pattern)
     except ValueError:
         return False
     return True

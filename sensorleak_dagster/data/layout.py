@@ -126,7 +126,8 @@ def _positions(indices: Any, rows: int, side: str) -> npt.NDArray[Any]:
         raise LeakageInputError(f"{side} is empty, so there is nothing to compare. Use fewer folds.")
     if positions.dtype.kind not in "iu" or positions.min() < 0 or positions.max() >= rows:
         raise LeakageInputError(
-            f"{side} must hold row positions from 0 to {rows - 1:,}, but it runs from {min(positions)} to {max(positions)}."
+            f"{side} must hold row positions from 0 to {rows - 1:,}, "
+            f"but it runs from {min(positions)} to {max(positions)}."
         )
     return positions
 
