@@ -31,12 +31,12 @@ lint: .venv/test .venv/lint
 
 # Each file marks one dependency group of pyproject.toml as installed.
 .venv/example .venv/test .venv/lint: .venv/%: pyproject.toml | .venv/bin/uv
-	.venv/bin/uv pip install --quiet --python .venv --editable . --group $*
+	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv --editable . --group $*
 	touch $@
 
 .venv-pandas2/ready: pyproject.toml | .venv/bin/uv
 	.venv/bin/uv venv --quiet --allow-existing --python .venv/bin/python .venv-pandas2
-	.venv/bin/uv pip install --quiet --python .venv-pandas2 --editable . --group pandas2
+	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv-pandas2 --editable . --group pandas2
 	touch $@
 
 .dagster_home/dagster.yaml: example_project/dagster.yaml
