@@ -2,24 +2,24 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import product
 
 import narwhals as nw
 import polars as pl
 
 from sensorleak_dagster.charts import Chart
-from sensorleak_dagster.checks.base import Measurement
-from sensorleak_dagster.checks.counting import affected_in, gather_details
-from sensorleak_dagster.data.engines import first_rows
-from sensorleak_dagster.data.layout import CELL, Pair, among
+from sensorleak_dagster.checks.base import Affected, Measurement
+from sensorleak_dagster.checks.counting import count_affected, gather_details
+from sensorleak_dagster.data.engines import Frame, first_rows
+from sensorleak_dagster.data.layout import Pair, among
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW
 from sensorleak_dagster.wording import count, listing, verb
 
 MOST_SENTENCES = 4
 _DETAILS = ["test_row", "column", "value", "mechanism", "explanation"]
-# DuckDB limits the depth of an expression, so a long chain of ORs is built from short ones.
-_LONGEST_CHAIN = 50
+# Query planners take very long over one condition on thousands of columns.
+_BATCH = 20
 
 
 @dataclass(frozen=True)
@@ -43,22 +43,21 @@ class Culprit:
 
 
 def blame(splits: Splits, culprits: Iterable[Culprit], cleared: str, *, sampled: str | None = None) -> Measurement:
-    """Each column is blamed for the first of its deeds. `sampled` says which rows were read, if not all."""
+    """Each feature is blamed for the first of its deeds. `sampled` says which rows were read, if not all."""
     first: dict[str, Culprit] = {}
     for culprit in culprits:
         first.setdefault(culprit.column, culprit)
     guilty = [first[column] for column in splits.features if column in first]
-    rows = _rows_by_cell(splits, guilty) if guilty else {}
+    batches = [guilty[at : at + _BATCH] for at in range(0, len(guilty), _BATCH)]
+    parts = list(product(splits.pairs, batches))
     return Measurement(
         found=bool(guilty),
         summary=" ".join(filter(None, [_summary(guilty) or cleared, sampled])),
-        affected=affected_in(splits, rows),
+        affected=_affected(splits, batches),
         columns=[culprit.column for culprit in guilty],
         metrics={"leaking_columns": len(guilty)},
         exact=sampled is None,
-        details=lambda limit: gather_details(
-            splits.pairs if guilty else [], lambda pair, most: _details(splits, guilty, pair, most), limit, _DETAILS
-        ),
+        details=lambda limit: gather_details(parts, lambda part, most: _details(splits, *part, most), limit, _DETAILS),
         chart=next((culprit.chart for culprit in guilty if culprit.chart), None),
     )
 
@@ -72,34 +71,33 @@ def _sentence(columns: Sequence[str], deed: str) -> str:
 
 def _summary(guilty: Sequence[Culprit]) -> str:
     by_deed: dict[str, list[str]] = {}
-    for deed, culprits in groupby(guilty, lambda culprit: culprit.deed):
-        by_deed.setdefault(deed, []).extend(culprit.column for culprit in culprits)
+    for culprit in guilty:
+        by_deed.setdefault(culprit.deed, []).append(culprit.column)
     sentences = [_sentence(columns, deed) for deed, columns in by_deed.items()][:MOST_SENTENCES]
     if rest := sum(map(len, list(by_deed.values())[MOST_SENTENCES:])):
         sentences.append(f"The details name {count(rest, 'more column')}.")
     return " ".join(sentences)
 
 
-def _any(conditions: Sequence[nw.Expr]) -> nw.Expr:
-    if len(conditions) > _LONGEST_CHAIN:
-        conditions = [_any(conditions[at : at + _LONGEST_CHAIN]) for at in range(0, len(conditions), _LONGEST_CHAIN)]
-    return nw.any_horizontal(*conditions, ignore_nulls=False)
+def _carriers(splits: Splits, guilty: Sequence[Culprit], side: nw.Expr) -> Frame:
+    """The rows of one side that carry any of the leaks."""
+    columns = [column for culprit in guilty for column in (culprit.column, *culprit.reads)]
+    carried = nw.any_horizontal(*(culprit.carried for culprit in guilty), ignore_nulls=False)
+    return splits.frame(ROW, *columns).filter(side, carried)
 
 
-def _columns(guilty: Sequence[Culprit]) -> list[str]:
-    return [column for culprit in guilty for column in (culprit.column, *culprit.reads)]
+def _affected(splits: Splits, batches: Sequence[Sequence[Culprit]]) -> Affected:
+    def among_these(chosen: Sequence[Sequence[Culprit]]) -> Affected:
+        return count_affected(splits, [_carriers(splits, batch, among(splits.heldout_cells)) for batch in chosen])
+
+    # The first columns usually account for every row already.
+    affected = among_these(batches[:1])
+    return affected if len(batches) < 2 or affected.rows == splits.heldout_rows else among_these(batches)
 
 
-def _rows_by_cell(splits: Splits, guilty: Sequence[Culprit]) -> dict[int, int]:
-    rows = splits.frame(*_columns(guilty)).filter(among(splits.heldout_cells), _any([each.carried for each in guilty]))
-    return dict(splits.collect(rows.group_by(CELL).agg(nw.len())).iter_rows())
-
-
-def _details(splits: Splits, guilty: Sequence[Culprit], pair: Pair, limit: int | None) -> pl.DataFrame:
-    # The first row of each of that many columns already fills the limit.
-    guilty = guilty[:limit]
+def _details(splits: Splits, pair: Pair, guilty: Sequence[Culprit], limit: int | None) -> pl.DataFrame:
     flags = {f"__sl_carried_{number}": culprit.carried for number, culprit in enumerate(guilty)}
-    frame = splits.frame(ROW, *_columns(guilty)).filter(pair.is_heldout, _any(list(flags.values())))
+    frame = _carriers(splits, guilty, pair.is_heldout)
     rows = splits.collect(first_rows(frame.with_columns(**flags), limit, ROW))
     parts = [
         rows.filter(flag).select(

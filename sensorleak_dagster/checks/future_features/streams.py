@@ -20,7 +20,7 @@ MOST_CELLS, MOST_CELLS_OF_LONG_GROUPS, LEAST_ROWS = 600_000, 25_000_000, 500
 MOST_UNDECLARED_KEYS = 3
 # The longest lag, and the longest period of a cycle, that is looked for.
 LONGEST_SHIFT = 1_500
-_PROBES = 32
+_PROBES, _SURVEY_ROWS = 32, 1_000
 _CHART_ROWS = 60
 
 
@@ -32,7 +32,7 @@ def keys_of(splits: Splits) -> list[tuple[str, ...]]:
         for column, dtype in dtypes.items()
         if dtype == nw.String or (dtype.is_integer() and not policy.stream_columns and column != policy.time)
     ]
-    sample = splits.sample(*names, rows=1_000) if names else pl.DataFrame()
+    sample = splits.sample(*names, rows=_SURVEY_ROWS) if names else pl.DataFrame()
     repeating = [name for name in names if 1 < sample[name].n_unique() <= 0.9 * sample.height]
     # Text is likelier to be a name than a number is.
     undeclared = sorted(repeating, key=lambda name: dtypes[name] != nw.String)[:MOST_UNDECLARED_KEYS]
@@ -50,6 +50,20 @@ def _sources(splits: Splits) -> list[str]:
     return [*numeric_features(splits), *numeric]
 
 
+def _near_the_end(splits: Splits, order: Sequence[str], rows: int) -> nw.Expr:
+    """A quick filter that keeps somewhat more than the last `rows` rows, so that only those need sorting."""
+    sample = splits.sample(*order, rows=_SURVEY_ROWS).drop_nulls().sort(order)
+    kept = 2 * rows * _SURVEY_ROWS // splits.rows + 20
+    if kept >= sample.height:
+        return ~nw.col(order[0]).is_null()
+    *ids, time = order
+    cutoff = sample.row(-kept, named=True)
+    later = nw.col(time) >= cutoff[time]
+    for name in reversed(ids):
+        later = (nw.col(name) > nw.lit(cutoff[name])) | ((nw.col(name) == nw.lit(cutoff[name])) & later)
+    return later
+
+
 class Streams:
     """The last rows of the table by key and time. `first` and `end` bound the stream of each row."""
 
@@ -63,9 +77,7 @@ class Streams:
         frame = splits.frame(ROW, time, *ids, *self.columns).drop_nulls([time, *ids])
         self.partial = splits.rows > limit
         if self.partial:
-            # Sorting the keys alone is much quicker than carrying every column along.
-            last = frame.select(*dict.fromkeys([*order, CELL])).top_k(limit, by=order)
-            frame = frame.join(last.select(splits.table_order), on=splits.table_order, how="semi")
+            frame = frame.filter(_near_the_end(splits, [*ids, time], limit)).top_k(limit, by=order)
         rows = splits.collect(frame).sort(order)
         self.time = rows[time].to_numpy()
         self.heldout = np.isin(rows[CELL].to_numpy(), splits.heldout_cells)
@@ -88,7 +100,7 @@ class Streams:
         steps = np.diff(self.time, prepend=self.time[:1]).astype(float)
         ticks = np.where(self.starts, 1, steps / np.median(steps[~self.starts]))
         regular = np.mean((np.abs(ticks - ticks.round()) < 0.1) & (ticks > 0.5)) > 0.95
-        return np.cumsum(ticks.round().clip(1, 2 * LONGEST_SHIFT)).astype(int) if regular else self.row
+        return np.cumsum(ticks.round().clip(1, 2 * LONGEST_SHIFT)).astype(int) - 1 if regular else self.row
 
     @property
     def sequential(self) -> bool:
@@ -162,7 +174,7 @@ class Streams:
         shifts = np.arange(1, max(min(LONGEST_SHIFT, 20_000 // len(self.columns) + 24, len(values)), 2))
         found: dict[int, int] = {}
         # A shift was counted in rows, but some of those may be gone by now.
-        for place in (self.row, self.tick) if np.ptp(self.tick) >= len(values) else (self.row,):
+        for place in (self.row, self.tick) if (self.tick != self.row).any() else (self.row,):
             matches, compared = np.zeros((len(shifts), len(self.columns))), np.zeros((len(shifts), 1))
             for probe in probes:
                 rows = np.searchsorted(place, place[probe] - shifts)

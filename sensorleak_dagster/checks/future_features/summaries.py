@@ -107,19 +107,19 @@ class _Groups:
         """The first row and the end of some groups that span time."""
         first = np.flatnonzero(self.starts)
         end = np.append(first[1:], len(self.starts))
-        chosen = spread(np.flatnonzero(self.streams.time[end - 1] > self.streams.time[first]), _MOST_GROUPS)
+        most = np.clip(4_000 // len(self.streams.columns), 3 * _FEW_GROUPS, _MOST_GROUPS)
+        chosen = spread(np.flatnonzero(self.streams.time[end - 1] > self.streams.time[first]), most)
         return first[chosen], end[chosen]
 
     @cached_property
     def whole(self) -> dict[str, Array]:
         return _statistics(self.streams.values, *self.bounds)
 
-    @cached_property
-    def at_first(self) -> dict[str, Array]:
+    def at_first(self, source: int) -> dict[str, Array]:
         """The statistics of what was known at each group's first time."""
         first, time = self.bounds[0], self.streams.time
         ticks = np.flatnonzero(np.diff(time) != 0) + 1
-        return _statistics(self.streams.values, first, ticks[np.searchsorted(ticks, first, "right")])
+        return _statistics(self.streams.values[:, source], first, ticks[np.searchsorted(ticks, first, "right")])
 
 
 def _statistics(values: Array, first: Array, end: Array) -> dict[str, Array]:
@@ -151,12 +151,14 @@ def _summary(groups: _Groups, feature: int, tried: int) -> Culprit | None:
         return None
     loosest = streams.precision.slack[feature] + streams.precision.slack * np.sqrt(end - first)[:, None]
     matches = {name: (np.abs(each - values[:, None]) <= loosest).sum(axis=0) for name, each in groups.whole.items()}
-    # A table of three rows cannot show a one-in-ten-thousand coincidence.
-    budget = max(FALSE_ALARMS, len(streams.time) ** -2.0) / tried
+    least = max(1, np.sum(~np.isnan(values)) * (_MOST if groups.period is None else 0.1))
     for name, hits in matches.items():
+        # A total of three rows cannot show a one-in-ten-thousand coincidence.
+        tiny = name in ("sum", "mean") and len(streams.time) > 2
+        budget = max(FALSE_ALARMS, tiny / len(streams.time) ** 2) / tried
         hits[feature] = 0 if name != "count" else hits[feature]
         for source in np.argsort(-hits, kind="stable")[:2]:
-            if hits[source] >= max(1, len(first) / 10) and _is_summary(groups, feature, source, name, budget):
+            if hits[source] >= least and _is_summary(groups, feature, source, name, budget):
                 return _culprit(groups, feature, source, name)
     return None
 
@@ -173,12 +175,12 @@ def _is_summary(groups: _Groups, feature: int, source: int, name: str, budget: f
     if (heldout & known).sum() >= 3 and matches[heldout & known].mean() < share / 3:
         return False
     # One value has no deviation yet.
-    telling = matches & ((np.abs(groups.at_first[name][:, source] - values) > slack) | (name == "standard deviation"))
+    telling = matches & ((np.abs(groups.at_first(source)[name] - values) > slack) | (name == "standard deviation"))
     chances = _chances(groups, feature, source, name, own, slack)
     # Groups that are alike, such as months of 31 days, match each other's summaries too.
     alike = ((np.abs(own[name] - values[:, None]) <= slack).sum(axis=1) - matches) / max(len(values) - 1, 1)
     chances = np.maximum(chances, alike)[telling]
-    exact = name not in ("maximum", "minimum") and groups.period is not None
+    exact = name not in ("maximum", "minimum")
     chances = chances[chances <= (0.25 if share >= _MOST else share / 20 if exact else 0)]
     if share >= _MOST and 4 * len(chances) < telling.sum():
         return False
@@ -187,7 +189,7 @@ def _is_summary(groups: _Groups, feature: int, source: int, name: str, budget: f
         return False
     # Last period's summary of a column is this period's summary of its lag.
     sequences = (streams, streams_of(streams.splits, streams.splits.policy.stream_columns))
-    lag = max(rows for each in sequences for rows in lags(each, source).values())
+    lag = max(rows for each in sequences if len(each.time) for rows in lags(each, source).values())
     return name == "count" or lag < np.median(end - first) - 1 or lag == 0
 
 
@@ -196,7 +198,7 @@ def _chances(
 ) -> Array:
     """For each group, the chance of a match if the feature only said what to expect, as a nominal value does."""
     streams, rows, deviation = groups.streams, own["count"], own["standard deviation"]
-    step = streams.precision.step[source]
+    step = streams.precision.step[[source, feature] if name in ("maximum", "minimum") else source].max()
     if name == "count":
         # How many ticks of a regular clock fall in a period is known beforehand.
         steps = np.diff(streams.time)[~groups.starts[1:]]

@@ -74,9 +74,11 @@ def _candidates(numbers: Numbers, target: Target) -> list[tuple[int, nw.Expr, st
     found: list[tuple[int, nw.Expr, str | None]] = []
     for place in closest:
         at, best = chosen[place], correlations[place].argmax()
-        # Rows encoded from the other folds follow their own label only weakly, or even against it.
         nested = [category.name for category in categories if _splits_up(numbers.rows[numbers.columns[at]], category)]
-        found += [(at, labels[best], None)] * bool(correlations[place, best] > 0)
+        # Means follow the labels that they were taken from, by a standard error for each value, even if none is real.
+        taken = (numbers.rows[numbers.columns[at]].n_unique() - 1) * len(x) / splits.rows
+        least = max(np.sqrt(taken) / 2, 2 * numbers.sampled)
+        found += [(at, labels[best], None)] * bool(correlations[place, best] > np.sqrt(len(x)) * least)
         found += [(at, label, category) for category in nested[:1] for label in labels]
     return found
 

@@ -81,7 +81,7 @@ def principal_components(numbers: Numbers, pool: Pool) -> Iterator[Culprit]:
     heldout = _heldout(numbers.power_sums(chosen, 0), pool)
     offsets = (numbers.power_sums(chosen, 1)[pool.cells].sum(axis=0) / numbers.deviation[chosen]) ** 2 / heldout
     nearest = np.argsort(offsets, kind="stable")[: min(_MOST_COMPONENTS, np.count_nonzero(offsets < 1))]
-    nearest = nearest[~_symmetric(numbers, pool, chosen[nearest])]
+    nearest = nearest[~_designed(numbers, pool, chosen[nearest])]
     pairs = list(combinations(chosen[nearest], 2))
     if not pairs:
         return
@@ -111,21 +111,21 @@ def _heldout(rows: Array, pool: Pool) -> Array:
 
 
 def _cancelling(values: Array) -> float:
-    """The chance that values like these add up to exactly zero, as those of a design or on a grid through zero do."""
+    """The chance that values like these add up to exactly zero, as those on a grid through zero do."""
     distinct, sizes = np.unique((values / values.std()).round(6), return_counts=True)
-    if sizes.min() > 1 and len(distinct) > 2 and sizes.max() < 3 * sizes.min():
-        return 1
     _, own, mirrored = np.intersect1d(distinct, -distinct, assume_unique=True, return_indices=True)
     # A value that rests at zero returns to it far more often than two values cancel.
     return float(max(sizes[own] @ sizes[mirrored] / len(values) ** 2, (sizes[distinct == 0].sum() - 1) / len(values)))
 
 
-def _symmetric(numbers: Numbers, pool: Pool, chosen: Array) -> Array:
-    """Whether the skew is zero as well, as in sines and balanced designs. No fit brings that about."""
+def _designed(numbers: Numbers, pool: Pool, chosen: Array) -> Array:
+    """Whether the skew is zero as well, or all values come about equally often, as in sines and balanced designs."""
     rows, first, second, third = (numbers.power_sums(chosen, power)[pool.cells].sum(axis=0) for power in range(4))
     mean = first / rows
     skew = (third - 3 * mean * second + 2 * rows * mean**3) / (second / rows - mean**2) ** 1.5
-    return ~(np.abs(skew) > 0.01 * np.sqrt(rows))
+    sizes = [np.unique(numbers.values(at).round(6), return_counts=True)[1] for at in chosen]
+    balanced = np.array([each.min() > 2 and each.max() < 5 * each.min() for each in sizes], dtype=bool)
+    return balanced | ~(np.abs(skew) > 0.01 * np.sqrt(rows))
 
 
 def _zeroed(
@@ -138,7 +138,7 @@ def _zeroed(
     variances = np.maximum(np.nanvar(terms, axis=1), 1e-300) * spread
     offsets = np.where(usable, np.nan_to_num((sums(pool.cells) ** 2 / variances).mean(axis=0), nan=np.inf), np.inf)
     near = np.argsort(offsets, kind="stable")[: min(np.count_nonzero(offsets < 1), 2 * _GROUP_SIZES[-1])]
-    near = near[~_symmetric(numbers, pool, chosen[near])]
+    near = near[~_designed(numbers, pool, chosen[near])]
 
     def sums_of(group: Array, cells: list[int]) -> Array:
         return sums(cells)[:, group].ravel()

@@ -15,6 +15,8 @@ from sensorleak_dagster.data.layout import among
 _LEAST_CHANCE_OF_AN_END = 1e-3
 # The chance of a thinly held end, for a column on a grid of its own, such as 36ths.
 _CHANCE_ON_A_GRID = 0.03
+# The time that Polars takes grows faster than the number of quantiles in a query.
+_QUANTILE_BATCH = 8
 
 
 def min_max_scaling(numbers: Numbers, pool: Pool) -> Iterator[Culprit]:
@@ -68,7 +70,7 @@ def _chances_of_ends(numbers: Numbers, pool: Pool, chosen: Array, bottoms: Array
 
 def robust_scaling(numbers: Numbers, pool: Pool) -> Iterator[Culprit]:
     """A quartile of n rows falls within e of a given number with a chance of about e times the root of n."""
-    chosen = np.flatnonzero([_looks_robust(numbers, at) for at in range(len(numbers.columns))])
+    chosen = np.flatnonzero([_looks_robust(numbers, pool, at) for at in range(len(numbers.columns))])
     slack = 2 * numbers.precision.slack[chosen]
     fitting = (_quartile_errors(numbers, pool.cells, chosen) <= slack).all(axis=0)
     suspects, slack = chosen[fitting], slack[fitting]
@@ -85,12 +87,14 @@ def robust_scaling(numbers: Numbers, pool: Pool) -> Iterator[Culprit]:
             yield pool.culprit(numbers.columns[at], "robust_scaling", "robustly scaled", trace)
 
 
-def _looks_robust(numbers: Numbers, at: int) -> bool:
+def _looks_robust(numbers: Numbers, pool: Pool, at: int) -> bool:
     if not (numbers.fractional[at] and numbers.low[at] < 0 < numbers.high[at]):
         return False
-    values = np.sort(numbers.values(at))
-    lower, median, upper = values[len(values) * np.arange(1, 4) // 4]
-    margin = 0.15 + 2 / np.sqrt(len(values))
+    values = numbers.values(at)
+    lower, median, upper = np.quantile(values, [0.25, 0.5, 0.75])
+    # The quartiles of a sample, or of rows that are not all in the pool, are only near.
+    whole = not numbers.sampled and len(pool.cells) == numbers.splits.cells
+    margin = 4 * numbers.precision.slack[at] if whole else 0.1 + 2 / np.sqrt(len(values))
     return bool(abs(median) < margin and abs(upper - lower - 1) < margin)
 
 
@@ -98,6 +102,8 @@ def _quartile_errors(numbers: Numbers, cells: list[int], chosen: Array) -> Array
     """How far each median is from 0, and each interquartile range from 1."""
     if not len(chosen):
         return np.empty((2, 0))
+    if len(chosen) > _QUANTILE_BATCH:
+        return np.hstack([_quartile_errors(numbers, cells, half) for half in np.array_split(chosen, 2)])
     rows = numbers.splits.frame(*(numbers.columns[at] for at in chosen)).filter(among(cells))
     quartiles = {
         f"__sl_{part}_{at}": numbers.column(at).quantile(part / 4, "linear") for part in (1, 2, 3) for at in chosen

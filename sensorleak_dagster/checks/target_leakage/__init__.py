@@ -1,18 +1,22 @@
 """Features that give the label away. It looks for the mechanism: strength alone tells no leak from a good sensor."""
 
 from dataclasses import replace
-from itertools import chain
 
 from sensorleak_dagster.checks.base import Check, Measurement
+from sensorleak_dagster.checks.coincidence import quietly
 from sensorleak_dagster.checks.culprits import Culprit, blame
 from sensorleak_dagster.checks.target_leakage.copies import copies
 from sensorleak_dagster.checks.target_leakage.labelled import Labelled
 from sensorleak_dagster.checks.target_leakage.mentions import mentions
 from sensorleak_dagster.checks.target_leakage.outcomes import filled_for_one_outcome, flags
 from sensorleak_dagster.checks.target_leakage.sums import sums
+from sensorleak_dagster.data.recipes import is_nested
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.targets import target_of
 from sensorleak_dagster.wording import count, quote
+
+# A column is blamed for the first that fits.
+_MECHANISMS = (copies, filled_for_one_outcome, sums, flags, mentions)
 
 
 class TargetLeakage(Check):
@@ -29,22 +33,22 @@ class TargetLeakage(Check):
     def measure(self, splits: Splits) -> Measurement:
         target = target_of(splits)
         label = quote(target.column)
-        if target.column in splits.features:
-            itself = [Culprit(target.column, "copy", "{is} the target, and also among the features")]
-        else:
-            itself = []
-        if len(splits.features) == len(itself):
-            return blame(splits, itself, f"The table has no feature that could give {label} away.")
+        itself = [Culprit(target.column, "copy", "{is} the target, and also among the features")]
+        dtypes = splits.dtypes(*splits.features)
+        features = [column for column, dtype in dtypes.items() if column != target.column and not is_nested(dtype)]
+        if not features:
+            return blame(splits, itself, f"The table has no feature of single values that could give {label} away.")
         if target.kind == "other":
             return _not_examined(splits, itself, f"{label} holds neither class labels nor single numbers.")
-        rows = Labelled(splits, target)
+        rows = Labelled(splits, target, features)
         if not len(rows.y) or rows.y.min() == rows.y.max():
             return _not_examined(splits, itself, f"{label} has fewer than two different values.")
-        found = chain(itself, *(find(rows) for find in (copies, filled_for_one_outcome, sums, flags, mentions)))
+        with quietly():
+            found = [culprit for find in _MECHANISMS for culprit in find(rows)]
         return blame(
             splits,
-            found,
-            f"No sign that any of {count(len(rows.features), 'feature')} gives {label} away.",
+            itself + found,
+            f"No sign that any of {count(len(features), 'feature')} gives {label} away.",
             sampled=f"Judged from a sample of {count(len(rows.y), 'row')}." if rows.sampled else None,
         )
 

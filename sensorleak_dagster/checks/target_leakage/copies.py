@@ -59,7 +59,8 @@ def _group_sizes(ordered: Array) -> Array:
 def _is_literal(rows: Labelled, column: str, y: Array) -> bool:
     values, labels = rows.rows[column], rows.rows[rows.target.name]
     if column in rows.numeric and rows.numbers is not None:
-        values, labels = values.cast(pl.Float32), labels.cast(pl.Float32)
+        common = pl.Float32 if pl.Float32 in (values.dtype, labels.dtype) else pl.Float64
+        values, labels = values.cast(common), labels.cast(common)
     if values.dtype != labels.dtype or not (values == labels).all():
         return False
     alike = 1 if rows.numbers is None else np.isin(rows.matrix[:100], rows.numbers).all(axis=0).sum()

@@ -28,9 +28,8 @@ _CHART_ROWS = 400
 class Labelled:
     """Rows that have a label, in the order of their streams. `y` holds numbers, or positions in `labels`."""
 
-    def __init__(self, splits: Splits, target: Target) -> None:
-        self.splits, self.target = splits, target
-        self.features = [column for column in splits.features if column != target.column]
+    def __init__(self, splits: Splits, target: Target, features: list[str]) -> None:
+        self.splits, self.target, self.features = splits, target, features
         self.numeric = [column for column in numeric_features(splits) if column != target.column]
         self.labels: list[Any] = list(target.classes)
         self._order = splits.ids(*splits.policy.stream_columns)
@@ -122,6 +121,4 @@ class Labelled:
 
 def log_orderings(sizes: Array) -> float:
     """The log of the number of ways to deal rows into groups of these sizes."""
-    from scipy.special import gammaln
-
-    return float(gammaln(sizes.sum() + 1) - gammaln(sizes + 1).sum())
+    return math.lgamma(sizes.sum() + 1) - sum(math.lgamma(size + 1) for size in sizes[sizes > 1].tolist())

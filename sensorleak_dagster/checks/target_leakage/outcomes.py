@@ -86,6 +86,8 @@ def _is_pure(marked_sizes: Array, sizes: Array, exceptions: float) -> bool:
 def _pure_sizes(rows: Labelled, column: str, marked: Array, where: nw.Expr, exceptions: float) -> Array | None:
     """The marked rows of each class in the whole table, if they are of one class beyond chance."""
     classes = len(rows.labels)
+    # The previous value of a persistent label has few exceptions too, and is honest.
+    exceptions = 0 if rows.persists else exceptions
     sizes = np.bincount(rows.y[marked], minlength=classes)
     # A sample may hold more than its share of the exceptions.
     if not _is_pure(sizes, np.bincount(rows.y, minlength=classes), exceptions * (3 if rows.sampled else 1)):

@@ -42,14 +42,14 @@ def sums(rows: Labelled) -> Iterator[Culprit]:
 def _pairs(matrix: Array, y: Array) -> Iterator[Terms]:
     """The pairs whose sum and difference come nearest to the label, from three matrix products each."""
     present = ~np.isnan(matrix)
-    values, rest = np.nan_to_num(matrix), np.nan_to_num(y[:, None] - matrix)
+    values, rest = np.where(present, matrix, 0), np.where(present, y[:, None] - matrix, 0)
     shared = present.T.astype(float) @ present
     squares, products = (rest**2).T @ present + present.T @ values**2, 2 * rest.T @ values
     # A copy of the label would pair with any column of zeros.
     idle = ~(values.any(axis=0) & rest.any(axis=0))
     for sign in (1, -1):
         errors = (squares - sign * products) / np.maximum(shared, 1)
-        errors[shared < len(y) / 4] = errors[idle] = errors[:, idle] = np.inf
+        errors[(shared < len(y) / 4) | ~np.isfinite(errors)] = errors[idle] = errors[:, idle] = np.inf
         np.fill_diagonal(errors, np.inf)
         first, second = divmod(int(errors.argmin()), len(errors))
         if first != second:
@@ -73,15 +73,14 @@ def _adds_up(rows: Labelled, terms: Terms, total: Array, y: Array) -> bool:
     present = ~np.isnan(total)
     slack = rows.precision.slack[list(terms)].sum() + Precision(y[:, None]).slack[0]
     equal = np.abs(total - y)[present] <= slack
-    parts = rows.matrix[present][:, list(terms)]
-    if not present.any() or equal.mean() < _LEAST_AGREEMENT or (parts == parts[0]).all(axis=0).any():
+    if not present.any() or equal.mean() < _LEAST_AGREEMENT:
         return False
     # Zero plus zero is zero in any table, so the label's usual value is no evidence.
     unusual = y[present] != np.median(y)
     if not unusual.any() or equal[unusual].mean() < _LEAST_AGREEMENT:
         return False
-    # Each term must matter: without it, the sum is off.
-    if (np.abs(parts) <= slack).all(axis=0).any():
+    # A term that hardly varies is no part of the leak.
+    if (np.ptp(rows.matrix[:, list(terms)][present], axis=0) <= 2 * slack).any():
         return False
     chance = min(1, max(tie_chance(y[present][unusual]) / 2, 2 * slack / y.std(), 1e-12))
     return rows.unlikely(equal[unusual].sum() * math.log(chance) + (len(terms) - 1) * math.log(2 * len(rows.numeric)))

@@ -1,0 +1,204 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.checks.column_support import STORAGE, assert_same_on_duckdb, mechanisms, skewed, with_awkward_columns
+from tests.support import fifth, finding
+
+POLICY = {"time": "time", "entity": "sensor"}
+
+
+def readings(rows=240, sensors=3, columns=3, step="h"):
+    data = skewed(rows * sensors, columns).rolling(3, min_periods=1).mean()
+    data["time"] = np.tile(pd.date_range("2024-03-27", periods=rows, freq=step), sensors)
+    data["sensor"] = np.repeat([f"S{number}" for number in range(sensors)], rows)
+    data["raw"] = data.x1.mask(skewed(len(data), 1, seed=1).x0 > 24)
+    data["split"] = np.where(data.time < data.time.quantile(0.8), "train", "test")
+    return data.drop(columns="x1")
+
+
+def check(data, **policy):
+    return finding("future_features", data, **(POLICY | policy))
+
+
+def along(function, column="x0"):
+    return lambda data: data.groupby("sensor")[column].transform(function)
+
+
+def per(period, statistic):
+    return lambda data: data.groupby(["sensor", data.time.dt.floor(period)]).x0.transform(statistic)
+
+
+def of_yesterday(statistic):
+    return lambda data: per("D", statistic)(data).groupby(data.sensor).shift(24)
+
+
+LEAKS = {
+    "the sum of `x0` per `sensor` and calendar day, later rows included": per("D", "sum"),
+    "the maximum of `x0` per `sensor` and calendar day": per("D", "max"),
+    "the minimum of `x0` per `sensor` and calendar day": per("D", "min"),
+    "the standard deviation of `x0` per `sensor` and calendar day": per("D", "std"),
+    "the mean of `x0` per `sensor` and run of equal values": per("8h", "mean"),
+    "the mean of `raw` per `sensor`, later": along("mean", "raw"),
+    "the mean of `x0` per calendar day": lambda data: data.groupby(data.time.dt.date).x0.transform("mean"),
+    "the mean of `x0` over a centred window of 5 rows": along(lambda x: x.rolling(5, center=True).mean()),
+    "the mean of `raw` over a centred window of 24": along(lambda x: x.rolling(24, 1, center=True).mean(), "raw"),
+    "the sum of `x0` over this and the next 5 rows": along(lambda x: x[::-1].rolling(6).sum()[::-1]),
+    "the mean of `x0` over the next 12 rows": along(lambda x: x.rolling(12).mean().shift(-12)),
+    "`x0` from 2 rows later per `sensor`": along(lambda x: x.shift(-2)),
+    "`x0` from 1 row later": lambda data: data.x0.shift(-1),
+    "the present value less `x0` from 1 row later": along(lambda x: x.diff(-1)),
+    "`raw` with its gaps filled from the next value": along("bfill", "raw"),
+    "`raw` with its gaps interpolated": along(lambda x: x.interpolate(), "raw"),
+}
+HONEST = {
+    "trailing": along(lambda x: x.rolling(5).mean()),
+    "trailing before": along(lambda x: x.shift().rolling(7).sum()),
+    "trailing median": along(lambda x: x.rolling(9).median()),
+    "trailing maximum": along(lambda x: x.rolling(12).max()),
+    "expanding": along(lambda x: x.expanding().mean()),
+    "total": along("cumsum"),
+    "record": along("cummax"),
+    "lag 1": along("shift"),
+    "lag 3": along(lambda x: x.shift(3)),
+    "lag 24": along(lambda x: x.shift(24)),
+    "change": along("diff"),
+    "forward fill": along("ffill", "raw"),
+    "yesterday's total": of_yesterday("sum"),
+    "yesterday's peak": of_yesterday("max"),
+    "opening value": per("D", "first"),
+    "rating": lambda data: data.sensor.map({"S0": 21.5, "S1": 19.25, "S2": 23.0}),
+    "clipped at the rating": lambda data: np.minimum(data.x2, data.rating),
+    "hour": lambda data: data.time.dt.hour,
+    "hour ahead": lambda data: (data.hour + 3) % 24,
+    "sine": lambda data: np.sin(data.hour * np.pi / 12),
+    "days in the month": lambda data: data.time.dt.days_in_month,
+    "rows per day": lambda data: 24,
+}
+
+
+@pytest.mark.parametrize("store", STORAGE.values(), ids=STORAGE)
+@pytest.mark.parametrize("formula", LEAKS)
+def test_names_the_formula(formula, store):
+    found = check(store(readings().assign(suspect=LEAKS[formula])))
+    assert (found.status, found.severity, found.columns) == ("leak", "error", ["suspect"])
+    assert f"`suspect` is {formula}" in found.summary
+
+
+@pytest.mark.parametrize("store", STORAGE.values(), ids=STORAGE)
+@pytest.mark.parametrize("thin", [lambda data: data, lambda data: data.dropna(subset="lag 24"), pd.DataFrame.dropna])
+def test_causal_features_are_clean(store, thin):
+    found = check(store(thin(readings().assign(**HONEST))))
+    assert found.status == "clean", found.summary
+
+
+@pytest.mark.parametrize("dash", "-\N{EN DASH}")
+@pytest.mark.parametrize("entity", ["user_id", None])
+def test_the_smallest_case(dash, entity):
+    dates = [day.replace("-", dash) for day in ("03-03-2019", "14-03-2019", "26-03-2019")]
+    data = pd.DataFrame({"user_id": 1, "time": dates, "price": [22, 40, 13], "split": ["train", "train", "test"]})
+    found = check(data.assign(month_total=75), entity=entity)
+    assert mechanisms(found) == {"month_total": "summary"}
+    per_user = "`user_id` and " if entity else ""
+    assert found.summary == f"`month_total` is the sum of `price` per {per_user}calendar month, later rows included."
+    assert check(data.assign(month_total=[22, 62, 75]), entity=entity).status == "clean"
+    assert check(data.assign(last_month=68), entity=entity).status == "clean"
+
+
+def test_the_number_of_events_per_month():
+    data = readings(400, step="D").sample(frac=0.4, random_state=0).sort_values("time")
+    groups = data.groupby(["sensor", data.time.dt.to_period("M")]).x0
+    assert (
+        "the number of rows per `sensor` and calendar month" in check(data.assign(n=groups.transform("size"))).summary
+    )
+    assert check(data.assign(n=groups.cumcount() + 1)).status == "clean"
+
+
+def test_days_are_those_of_the_time_zone():
+    data = readings().assign(time=lambda data: data.time.dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin"))
+    assert "calendar day" in check(data.assign(suspect=per("D", "mean"))).summary
+
+
+def test_a_target_that_is_a_lead():
+    data = readings().assign(y=along(lambda x: x.shift(-6)), past=along("shift")).drop(columns="raw")
+    assert check(data, target="y").status == check(data.dropna(), target="y").status == "clean"
+    leaky = data.assign(
+        later=along(lambda x: x.shift(-2), "y"), smooth=along(lambda x: x.rolling(5, center=True).mean())
+    )
+    assert mechanisms(check(leaky.drop(columns="smooth").dropna(), target="y")) == {"later": "lead"}
+    assert mechanisms(check(leaky.drop(columns="later").dropna(), target="y")) == {"smooth": "centred_window"}
+
+
+def test_a_sensor_that_fell_silent_is_no_lead_of_its_lag():
+    data = readings(sensors=1)
+    data.loc[data.index[-2:], "x0"] = np.nan
+    assert check(data.assign(lag=data.x0.shift(2))).status == "clean"
+
+
+def test_a_source_that_is_not_a_feature():
+    data = readings().assign(suspect=per("D", "sum"))
+    assert check(data, features=["suspect", "x2"]).columns == ["suspect"]
+
+
+def test_an_undeclared_entity():
+    data = readings().assign(total=per("D", "sum"), smooth=along(lambda x: x.rolling(3, center=True).mean()))
+    assert check(data.sort_values("time"), entity=None).columns == ["total", "smooth"]
+
+
+def test_a_mean_of_train_rows_is_honest():
+    data = readings(sensors=12, rows=40)
+    data = data[(data.split == "train") | (data.sensor < "S2")]
+    means = data[data.split == "train"].groupby("sensor").x0.mean()
+    assert check(data.assign(usual=data.sensor.map(means))).status == "clean"
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(30, 3), (120, 2_000)])
+def test_tiny_wide_and_awkward_tables(rows, columns):
+    data = with_awkward_columns(readings(rows, 1, columns))
+    assert check(data).status == "clean"
+    leaky = data.assign(smooth=data.x0.rolling(3, center=True).mean(), total=per("6h", "sum"))
+    assert check(leaky).columns == ["smooth", "total"]
+
+
+def test_long_streams_are_sampled_alike_on_duckdb():
+    data = readings(15_000, 3, 40, "min")
+    data = data.assign(usual=along("mean"), smooth=along(lambda x: x.rolling(9, center=True).mean()))
+    found = check(data)
+    assert (found.columns, found.exact) == (["usual", "smooth"], False)
+    assert "consecutive rows" in found.summary
+    assert_same_on_duckdb("future_features", data, **POLICY)
+
+
+def test_folds():
+    data = readings().assign(suspect=per("D", "sum"), fold=lambda data: data.index % 3)
+    assert check(data, fold="fold").affected_rows == len(data)
+
+
+def test_a_null_time_is_not_cleared():
+    data = readings()
+    data.loc[5, "time"] = pd.NaT
+    assert check(data).status == "unchecked"
+    assert check(data, on_missing="skip").status == "clean"
+
+
+@pytest.mark.parametrize(
+    ("name", "policy", "column"),
+    [
+        ("occupancy", {"time": "date", "entity": None, "target": "Occupancy"}, "Temperature"),
+        ("cmapss_fd001", {"time": "cycle", "entity": [["file", "unit"]]}, "s2"),
+        ("parkinsons_telemonitoring", {"time": "test_time", "entity": "subject#"}, "Shimmer"),
+    ],
+)
+def test_public_data(data_dir, name, policy, column):
+    data = fifth(pd.read_parquet(data_dir / f"{name}.parquet")).sort_values(policy["time"], kind="stable")
+    key = np.ravel(policy["entity"]).tolist() if policy["entity"] else np.zeros(len(data))
+    values = data.groupby(key)[column]
+    honest = data.assign(
+        lag=values.shift(3),
+        total=values.cumsum(),
+        mean=values.transform(lambda x: x.rolling(5).mean()),
+        median=values.transform(lambda x: x.rolling(9).median()),
+    )
+    assert check(honest, **policy).status == "clean"
+    leaky = honest.assign(smooth=values.transform(lambda x: x.rolling(7, center=True).mean()))
+    assert check(leaky, **policy).columns == ["smooth"]
