@@ -33,9 +33,9 @@ def _field(description: str) -> dg.Resolver:
     return dg.Resolver.default(description=description)
 
 
-def _python_object(description: str, **options: Any) -> dg.Resolver:
+def _python_object(description: str, name_in_yaml: str) -> dg.Resolver:
     description += " As `package.module:name`."
-    return dg.Resolver(_imported, model_field_type=str | None, description=description, **options)
+    return dg.Resolver(_imported, model_field_type=str | None, model_field_name=name_in_yaml, description=description)
 
 
 class _Scaffolder(dg.Scaffolder[Any]):
@@ -64,12 +64,12 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
     split_partitions: Annotated[
         bool | str | None, _field("True, or the name of a dimension, where the partitions are the splits.")
     ] = None
-    # `Component.load` is Dagster's.
+    # `load` and `model` are methods of the base classes.
     loader: Annotated[
         Any,
-        _python_object("A function that reads the table.", model_field_name="load"),
+        _python_object("A function that reads the table.", "load"),
     ] = None
-    model: Annotated[Any, _python_object("The estimator for the checks that fit one.")] = None
+    estimator: Annotated[Any, _python_object("The estimator for the checks that fit one.", "model")] = None
 
     history: Annotated[str | None, _field("A folder or an object-store URL, for the checks on history.")] = None
     scored_by: Annotated[str | None, _field("The key of the asset that scores a model on the last split.")] = None
@@ -105,7 +105,7 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
                 blocking=self.blocking,
                 split_partitions=self.split_partitions,
                 load=self.loader,
-                model=self.model,
+                model=self.estimator,
                 history=self.history,
                 scored_by=self.scored_by and asset(self.scored_by, "scored_by"),
                 report_dir=self.report_dir,

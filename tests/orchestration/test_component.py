@@ -111,6 +111,7 @@ def test_history_and_its_scorer(project):
         ("new_entities", "new_entity", 9, "Did you mean `new_entities`"),
         ("entity_overlap", "entity_overlaps", 10, "Did you mean `entity_overlap`"),
         ("blocking: true", "split_partitions: true", 11, "given twice"),
+        ("blocking: true", "model: nowhere:forest", 11, "No module named 'nowhere'"),
         ("blocking: true", "load: nowhere:read", 11, "No module named 'nowhere'"),
     ],
 )
