@@ -44,7 +44,7 @@ def labelled(table, is_test):
 
 
 def split_at_random(table, seed=0):
-    return labelled(table, np.random.default_rng(seed).random(len(table)) < 0.2)
+    return labelled(table, np.random.default_rng([seed, 1]).random(len(table)) < 0.2)
 
 
 def split_honestly(table):
@@ -78,7 +78,7 @@ def with_object_strings(table):
 
 
 def in_ten_folds(table):
-    return table.assign(split=np.random.default_rng(0).integers(0, 10, len(table)))
+    return table.assign(split=np.random.default_rng([0, 1]).integers(0, 10, len(table)))
 
 
 # Each shape as a function of the number of rows, and what it changes in the policy.
