@@ -17,11 +17,11 @@ T = TypeVar("T")
 ROWS = "__sl_rows"
 
 
-def affected_in(splits: Splits, rows_by_cell: Mapping[int, int]) -> Affected:
+def affected_in(splits: Splits, rows_by_cell: Mapping[int, int], units: "Frame | None" = None) -> Affected:
     """From the number of leaking rows in each held-out cell."""
     last_cells = {cell for pair in splits.pairs if not pair.middle for cell in pair.heldout}
     total = int(sum(rows_by_cell.values()))
-    return Affected(total, total > 0 and not any(rows_by_cell.get(cell) for cell in last_cells))
+    return Affected(total, total > 0 and not any(rows_by_cell.get(cell) for cell in last_cells), units=units)
 
 
 def count_affected(splits: Splits, flagged: Sequence[Frame], groups: Sequence[str] | None = None) -> Affected:
@@ -32,7 +32,7 @@ def count_affected(splits: Splits, flagged: Sequence[Frame], groups: Sequence[st
     units = [frame.select(columns) for frame in flagged]
     distinct = units[0] if len(units) == 1 else nw.concat(units).unique()
     sizes = distinct.group_by(CELL).agg(nw.len() if groups is None else nw.col(ROWS).sum().cast(nw.Int64))
-    return affected_in(splits, dict(splits.collect(sizes).iter_rows()))
+    return affected_in(splits, dict(splits.collect(sizes).iter_rows()), distinct.drop(ROWS, strict=False))
 
 
 def count_missing(splits: Splits, settled: Mapping[str, str]) -> Missing:

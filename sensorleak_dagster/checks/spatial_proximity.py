@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from itertools import chain
 
+import narwhals as nw
 import numpy as np
 import polars as pl
 
@@ -57,7 +58,8 @@ class SpatialProximity(Check):
         near = sorted((each for each in results if each.pairs), key=lambda each: splits.pairs.index(each.pair))
         sites = pl.concat([each.sites.drop("distance_km") for each in results])
         sites = sites.unique() if len(splits.pairs) > 1 else sites
-        affected = affected_in(splits, dict(sites.group_by(CELL).agg(pl.sum(ROWS)).iter_rows()))
+        rows_by_cell = dict(sites.group_by(CELL).agg(pl.sum(ROWS)).iter_rows())
+        affected = affected_in(splits, rows_by_cell, nw.from_native(sites.lazy().drop(ROWS)))
         metrics: dict[str, float] = {"pairs": sum(each.pairs for each in near)}
         probes = np.concatenate([each.probes_km for each in results])
         if np.isfinite(probes).any():

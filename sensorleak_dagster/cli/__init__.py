@@ -57,7 +57,7 @@ def main() -> None:
     help="Write the report as JSON; with no file, print it in place of the summary.",
 )  # fmt: skip
 @click.option("--html", type=_OUTPUT, metavar="FILE.html", help="Write the report as one offline page.")
-@click.option("--export", type=_OUTPUT, metavar="FILE.csv", help="Write the whole evidence of each leak.")
+@click.option("--export", type=_OUTPUT, metavar="FILE.csv", help="Write the leaking rows, with their values.")
 @policy_options
 def audit(
     files: tuple[str, ...],

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
-import polars as pl
 
 from sensorleak_dagster.auditing import choose_checks, run_checks
+from sensorleak_dagster.cli.export import export_leaks
 from sensorleak_dagster.cli.likely_columns import likely_columns
 from sensorleak_dagster.cli.options import STANDARD_OUTPUT
-from sensorleak_dagster.cli.outputs import is_formula, replacing, require_safe
+from sensorleak_dagster.cli.outputs import replacing, require_safe
 from sensorleak_dagster.cli.terminal import progress, say, sentence, show_report
 from sensorleak_dagster.data.layout import USUAL_LABELS
 from sensorleak_dagster.data.splits import Splits
@@ -20,7 +20,6 @@ from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.report import Report
 from sensorleak_dagster.wording import count, quote
 
-MOST_EXPORTED_ROWS = 1_000_000
 _BY_POSITION = {2: ("train", "test"), 3: ("train", "validation", "test")}
 
 
@@ -62,7 +61,8 @@ def audit_files(
         if html:
             report.to_html(html, title=", ".join(Path(location).name for location in inputs))
         if export:
-            _export(report, export)
+            leaks = [(check, report[check.name]) for check in checks if report[check.name].status == "leak"]
+            export_leaks(splits, leaks, export)
     return report
 
 
@@ -98,20 +98,3 @@ def _heading(data: str | Mapping[str, str], splits: Splits) -> str:
 
 def _as_json(report: Report) -> str:
     return json.dumps(report.to_dict(), indent=2)
-
-
-def _export(report: Report, output: Path) -> None:
-    """The evidence of all leaks in one table, where a check leaves the others' columns empty."""
-    parts = [pl.DataFrame(schema={"check": pl.String})]
-    for finding in report.findings:
-        if finding.status == "leak":
-            rows = pl.from_pandas(finding.details(MOST_EXPORTED_ROWS).astype("string"))
-            parts.append(rows.select(pl.lit(finding.check).alias("check"), pl.all()))
-            if rows.height == MOST_EXPORTED_ROWS:
-                say(f"Only the first {MOST_EXPORTED_ROWS:,} rows of {finding.check} are exported.", stderr=True)
-    table = pl.concat(parts, how="diagonal")
-    # The names of the columns are text in a cell too.
-    cells = pl.concat([pl.DataFrame({name: [name] for name in table.columns}), table])
-    safe = pl.DataFrame([column.str.replace("^", "'").zip_with(is_formula(column), column) for column in cells])
-    with replacing(output) as draft:
-        safe.write_csv(draft, include_header=False)

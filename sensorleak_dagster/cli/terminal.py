@@ -68,7 +68,7 @@ def show_report(report: Report, likely: Mapping[str, list[str]]) -> None:
     for finding in findings:
         if not finding.passed:
             _show_finding(finding)
-    say(Text(f"\n{verdict_line(findings)}", f"bold {_colour(findings[0])}"))
+    say(Text(f"\n{verdict_line(findings, report.not_run)}", f"bold {_colour(findings[0])}"))
 
 
 def show_checks() -> None:

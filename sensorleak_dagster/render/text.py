@@ -1,7 +1,7 @@
 """Findings as plain text."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from textwrap import fill
 
 from sensorleak_dagster.finding import Finding
@@ -10,12 +10,13 @@ from sensorleak_dagster.wording import count
 WIDTH = 100
 
 
-def verdict_line(findings: Sequence[Finding]) -> str:
-    """For example "Failed: of 5 checks, 2 leak, 3 clean."."""
+def verdict_line(findings: Sequence[Finding], not_run: Collection[str] = ()) -> str:
+    """For example "Failed: 5 checks, 2 leak, 3 clean. 4 more did not run."."""
     tally = Counter(finding.status for finding in findings)
     parts = [f"{tally[status]} {status}" for status in ("leak", "unchecked", "allowed", "clean") if tally[status]]
     verdict = "Passed" if all(finding.passed for finding in findings) else "Failed"
-    return f"{verdict}: {count(len(findings), 'check')}, {', '.join(parts)}."
+    others = f" {len(not_run)} more did not run." if not_run else ""
+    return f"{verdict}: {count(len(findings), 'check')}, {', '.join(parts)}.{others}"
 
 
 def status_label(finding: Finding) -> str:
@@ -38,7 +39,7 @@ def not_run_line(not_run: Mapping[str, str]) -> str:
 
 
 def report_text(findings: Sequence[Finding], not_run: Mapping[str, str], notes: Sequence[str]) -> str:
-    lines = [verdict_line(findings)]
+    lines = [verdict_line(findings, not_run)]
     for finding in worst_first(findings):
         lines += ["", f"{finding.check}: {status_label(finding)}", _indented(finding.summary)]
         if not finding.passed:

@@ -5,12 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from sensorleak_dagster import Policy, audit
 from sensorleak_dagster.checks import CHECKS
 from sensorleak_dagster.checks.temporal_order import TemporalOrder
-from sensorleak_dagster.cli import audit_files
+from sensorleak_dagster.cli import audit_files, export
 
 ENTITIES = "--entity sensor_id --checks entity_overlap"
 
@@ -153,14 +154,37 @@ def test_the_export_holds_every_leaking_row(run, readings):
     assert exported(run, ENTITIES) == []
 
 
+@pytest.mark.parametrize("files", ["readings.csv", "a.parquet b.parquet", "readings.csv --fold split"])
+def test_the_export_gives_each_leaking_row_once_with_its_values(run, readings, files):
+    frame = readings.assign(lat=1.5, lon=2.5, check="mine", pause=pd.Timedelta("1s"), raw=[[1.0]] * 60)
+    frame.loc[59, ["sensor_id", "lat"]] = "new", 50.0
+    frame.to_csv("readings.csv", index=False)
+    frame[:48].to_parquet("a.parquet")
+    frame[48:].to_parquet("b.parquet")
+    run(
+        f"audit {files} --entity sensor_id --lat lat --lon lon --checks entity_overlap,spatial_proximity --export x.csv"
+    )
+    lines = pd.read_csv("x.csv")
+    leaking = frame[0 if "fold" in files else 48 : 59]
+    for check in ("entity_overlap", "spatial_proximity"):
+        assert sorted(lines[lines["check"] == check]["level"]) == pytest.approx(sorted(leaking["level"]))
+    assert lines["distance_km"].count() == len(leaking)
+    assert set(lines["check (data)"]) == {"mine"}
+
+
+def test_the_verdict_counts_the_checks_that_did_not_run(run, readings):
+    missing = len(json.loads(run("audit readings.csv --json").stdout)["not_run"])
+    assert run("audit readings.csv").stdout.endswith(f" {missing} more did not run.\n")
+
+
 def test_a_cut_export_says_so(run, readings, monkeypatch):
-    monkeypatch.setattr(audit_files, "MOST_EXPORTED_ROWS", 4)
+    monkeypatch.setattr(export, "MOST_LINES", 4)
     assert "Only the first 4 rows" in run(f"audit readings.csv {ENTITIES} --export leaks.csv").stderr
 
 
 def test_exported_text_is_no_formula(run, readings):
     readings.assign(sensor_id=["=1+1", "+A1", "-A1", "@SUM(A1)", "-5", "a=b"] * 10).to_csv("readings.csv", index=False)
-    assert {row["entity"] for row in exported(run, ENTITIES)} == {"'=1+1", "'+A1", "'-A1", "'@SUM(A1)", "-5", "a=b"}
+    assert {row["sensor_id"] for row in exported(run, ENTITIES)} == {"'=1+1", "'+A1", "'-A1", "'@SUM(A1)", "-5", "a=b"}
 
 
 def test_every_check_is_listed(run):
