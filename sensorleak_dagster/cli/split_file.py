@@ -34,13 +34,18 @@ def split_file(file: str, output: Path, policy: Policy, **settings: Any) -> None
             rows = rows.with_columns(column for column in table if column.dtype != pl.String)
         rows = rows.with_columns(split.labels).filter(split.labels.is_not_null())
         if suffix in TEXT:
-            _write_text(rows, source, draft)
+            _write_text(rows.rename(source.written_names()), source, draft)
         elif suffix == ".parquet":
             rows.write_parquet(draft)
         else:
             rows.write_ipc(draft, compat_level=pl.CompatLevel.oldest())
     replaced = f" The new labels replace those in {quote(policy.split)}." * (policy.split in source.cells.columns)
     say(sentence(f"{split}{replaced} Wrote {quote(output.name)}."))
+    if not (policy.time or policy.entity or policy.lat or policy.batch or policy.window_start):
+        say(
+            "No --time, --entity, --lat, --batch or --window-start was given, so rows were drawn at random.",
+            stderr=True,
+        )
 
 
 def _write_text(rows: pl.DataFrame, source: Sheet, path: Path) -> None:

@@ -37,11 +37,18 @@ class Sheet:
     """Named columns of cells, as they are written. A workbook has no `separator`."""
 
     cells: pl.DataFrame
+    header: Sequence[str] = ()
     separator: str | None = None
     encoding: str = "utf-8"
 
     def typed(self, policy: Policy) -> pl.DataFrame:
         return typed(self.cells, policy, self.separator)
+
+    def written_names(self) -> dict[str, str]:
+        """Each column that took the policy's spelling → the header's own."""
+        written, columns = {name.strip() for name in self.header}, set(self.cells.columns)
+        own = {_loose(name): name for name in written - columns}
+        return {column: own.get(_loose(column), column) for column in columns - written}
 
 
 def read_text(path: Path, policy: Policy) -> Sheet:
@@ -78,7 +85,7 @@ def read_text(path: Path, policy: Policy) -> Sheet:
     widths = {len(row) for row, _ in head[at + 1 :] if row}
     if widths == {len(header) + 1} and _has_values(body[:, len(header)]):
         header = ["", *header]
-    return Sheet(_named(body, header, at, policy), separator, encoding)
+    return Sheet(_named(body, header, at, policy), header, separator, encoding)
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -123,7 +130,7 @@ def read_workbook(path: Path, sheet_name: str | None, policy: Policy) -> Sheet:
         )
     rows = sheets[best].to_python()[at + 1 :]
     columns = {str(position): _written([row[position] for row in rows]) for position in range(len(heads[best][at]))}
-    return Sheet(_named(pl.DataFrame(columns), heads[best][at], at, policy))
+    return Sheet(_named(pl.DataFrame(columns), heads[best][at], at, policy), heads[best][at])
 
 
 def _written(values: Sequence[object]) -> pl.Series:
@@ -204,6 +211,8 @@ def _named(body: pl.DataFrame, header: Sequence[str], header_position: int, poli
     ]
     if repeated := [name for name, uses in Counter(column.name for column in columns).items() if uses > 1]:
         raise LeakageInputError(f"it has more than one column named {listing(repeated)}. Rename them.")
+    if patterns := [name for name in written if re.fullmatch(r"\*|\^.*\$", name)]:
+        raise LeakageInputError(f"Polars reads the column name {listing(patterns)} as a pattern. Rename it.")
     cells = pl.DataFrame(columns)
     filled = pl.repeat(False, cells.height, eager=True)
     for column in columns:

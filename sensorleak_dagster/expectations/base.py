@@ -53,7 +53,9 @@ class LeakageExpectation(BatchExpectation):
     def _make_storable(cls, given: dict[str, Any]) -> dict[str, Any]:
         for name in given:
             if name not in cls.__fields__:
-                raise LeakageInputError(f"There is no field {quote(name)}. {suggest(name, cls.__fields__)}")
+                ours_first = sorted(cls.__fields__, key=LeakageExpectation.__fields__.__contains__)
+                mend = "Pass its fields: `**policy.to_dict()`." if name == "policy" else suggest(name, ours_first)
+                raise LeakageInputError(f"There is no field {quote(name)}. {mend}")
         # GX refuses to run a suite that differs from its stored JSON, as one with a tuple would.
         return given | {name: plain_value(given[name]) for name in given.keys() - LeakageExpectation.__fields__.keys()}
 
@@ -142,7 +144,7 @@ def _result(report: Report) -> dict[str, Any]:
         },
     }
     if len(report.findings) > 1:
-        return {"observed_value": verdict_line(report.findings), **result}
+        return {"observed_value": verdict_line(report.findings, report.not_run), **result}
     (finding,) = report.findings
     rows, heldout = finding.affected_rows, finding.heldout_rows
     return {

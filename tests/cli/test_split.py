@@ -33,6 +33,17 @@ def test_cells_are_written_as_they_were(run, encoding):
     assert pl.read_parquet("out.parquet").row(0)[:4] == ("007", 1.5, "13.01.2026", " Küche ")
 
 
+def test_the_header_keeps_its_spelling(run):
+    Path("in.csv").write_text("Sensor ID,level\n" + "".join(f"S{row},{row}\n" for row in range(5)))
+    run("split in.csv -o out.csv --entity sensor_id")
+    assert Path("out.csv").read_text().startswith("Sensor ID,level,split\n")
+
+
+@pytest.mark.parametrize(("flags", "said"), [("", True), ("--entity sensor_id", False)])
+def test_a_random_split_says_so(run, readings, flags, said):
+    assert ("at random" in run(f"split readings.csv -o out.csv {flags}").stderr) == said
+
+
 def test_a_workbook_is_split(run, readings):
     readings.to_excel("in.xlsx", index=False)
     assert run("split in.xlsx -o out.csv --time timestamp").exit_code == 0

@@ -144,12 +144,13 @@ class TestRowCondition:
         )
         assert [result.success for result in validate(suite, frame).results] == [True, False, False]
 
-    @pytest.mark.parametrize("condition", [Column("lat") < 52, Column("lat") < 54, Column("lat") < 0])
-    def test_cannot_filter_a_split_away(self, validate, condition):
+    @pytest.mark.parametrize(("most", "message"), [(52, "`test`"), (54, "`test`"), (0, "has no rows")])
+    def test_cannot_filter_a_split_away(self, validate, most, message):
+        condition = Column("lat") < most
         result = validate(sle.ExpectSplitsToBeTimeOrdered(time="time", row_condition=condition), self.three_splits())
         assert not result.success
         assert only_finding(result)["status"] == "unchecked"
-        assert "`test`" in only_finding(result)["summary"]
+        assert message in only_finding(result)["summary"]
 
     def test_may_drop_a_split_that_the_order_leaves_out(self, validate):
         expectation = sle.ExpectSplitsToBeTimeOrdered(
@@ -183,6 +184,11 @@ def test_bad_input_fails_with_the_message_and_spares_the_others(validate, expect
     for finding in findings(bad_result).values():
         assert finding["status"] == "unchecked"
         assert message in finding["summary"]
+
+
+def test_a_whole_policy_as_a_field_gets_the_mend():
+    with pytest.raises(ValueError, match="to_dict"):
+        sle.ExpectSplitsToBeLeakFree(policy=Policy())
 
 
 def test_a_misspelt_field_gets_a_suggestion():

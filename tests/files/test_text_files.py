@@ -170,6 +170,7 @@ def test_an_id_matches_across_encodings(save):
         (CLEAN.replace("NA", '"NA"').replace("Küche", '"open'), "stray quote"),
         (CLEAN + BODY * 50 + "2026-01-17 08:00,007,1.5,1,test,,,,,lost\n", "stray quote or separator"),
         (CLEAN.replace("count", "level"), "more than one column named `level`"),
+        (CLEAN.replace("count", "*"), "as a pattern"),
         (CLEAN.replace("sensor", "sensors"), "Did you mean `sensors`"),
         (CLEAN.replace("Küche", "温度、").encode("shift_jis"), "Save it as UTF-8"),
         ("," * sheets.MOST_COLUMNS + "x\n", "more than 20,000 columns"),
