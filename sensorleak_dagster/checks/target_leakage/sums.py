@@ -34,7 +34,7 @@ def sums(rows: Labelled) -> Iterator[Culprit]:
         if _adds_up(rows, terms, total, y):
             signed = sorted(terms.items(), key=lambda term: -term[1])
             formula = " ".join(f"{'+' if sign > 0 else '-'} {quote(rows.numeric[at])}" for at, sign in signed)
-            deed = f"give the target away: {quote(rows.target.column)} is {formula.removeprefix('+ ')}"
+            deed = f"{{is}} in a sum that is the target: {quote(rows.target.column)} is {formula.removeprefix('+ ')}"
             for at in terms:
                 yield Culprit(rows.numeric[at], "sum", deed, partial(rows.scatter, "the sum", total))
 
