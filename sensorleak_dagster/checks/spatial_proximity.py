@@ -1,6 +1,8 @@
 """Held-out rows measured near a place where train rows were."""
 
 import math
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 
@@ -106,10 +108,13 @@ class _Search(SiteBands):
         return _Near(pair, band, sites, pairs, least_km, geo.kilometres(nearest_probes[np.isfinite(nearest_probes)]))
 
     def _count_pairs(self, train: Sites, heldout: Sites, near: np.ndarray) -> int:
-        if not len(near):
-            return 0
-        weights = (heldout.rows[near], train.rows)
-        return round(geo.tree(heldout.vectors[near]).count_neighbors(train.tree, self.radius, weights=weights))
+        def count_in(some: np.ndarray) -> int:
+            weights = (heldout.rows[some], train.rows)
+            return round(geo.tree(heldout.vectors[some]).count_neighbors(train.tree, self.radius, weights=weights))
+
+        cores = min(os.cpu_count() or 1, len(near) // PROBES + 1)
+        with ThreadPoolExecutor(cores) as threads:
+            return sum(threads.map(count_in, np.array_split(near, cores))) if len(near) else 0
 
     def _rows_at(self, sites: pl.DataFrame, cells: tuple[int, ...], limit: int | None) -> Sites:
         splits = self.splits

@@ -1,5 +1,6 @@
 """The settled columns of one or more tables, computed on first use."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
@@ -50,6 +51,20 @@ class Columns:
         for column in policy.ignore or ():
             if column not in every:
                 raise LeakageInputError(f"There is no column {quote(column)} to `ignore`. {suggest(column, every)}")
+        if not policy.features:
+            self._refuse_renamed_features()
+
+    def _refuse_renamed_features(self) -> None:
+        """A feature under two names would be left out of every comparison."""
+        spellings = Counter("".join(column.casefold().split()) for column in self.unshared)
+        renamed = [column for column in self.unshared if spellings["".join(column.casefold().split())] > 1]
+        if not self.features and all(set(table.columns) & set(self.unshared) for table in self.tables):
+            renamed = self.unshared
+        if renamed:
+            raise LeakageInputError(
+                f"The splits name their features differently: {listing(renamed)}. "
+                "Give each feature one name, or list these in `ignore`."
+            )
 
     @cached_property
     def features(self) -> list[str]:
@@ -149,7 +164,8 @@ class Columns:
 
 def require_column(table: Table, column: str, role: str, where: str) -> None:
     if column not in table.columns:
+        unsplit = " If the rows are not split yet, `make_split` does that." if role == "split" else ""
         raise LeakageInputError(
             f"The policy's `{role}` names the column {quote(column)}, which {where} does not have. "
-            f"{suggest(column, table.columns)}"
+            f"{suggest(column, table.columns)}{unsplit}"
         )

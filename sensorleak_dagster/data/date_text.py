@@ -36,6 +36,8 @@ class Spelling:
     """The `strptime` formats that read every value of a column. None at all means plain numbers."""
 
     formats: tuple[str, ...]
+    # A format that the user gave also applies to whole numbers, such as 20260131.
+    given: bool = False
 
     @property
     def zoned(self) -> bool:
@@ -52,7 +54,7 @@ class Spelling:
 def find_spelling(texts: pl.LazyFrame, column: str, time_format: str | None) -> Spelling:
     """Settle how the values of `texts` (one column, `TEXT`) are written."""
     if time_format:
-        spelling = Spelling((time_format,))
+        spelling = Spelling((time_format,), given=True)
         try:
             unread = _first_unread(texts, spelling)
         except pl.exceptions.PolarsError as error:

@@ -102,7 +102,7 @@ def _spelling(tables: Sequence[Table], column: str, time_format: str | None) -> 
 
 def _clock_of(table: Table, column: str, spelling: Spelling | None) -> Clock:
     dtype = table.dtype(column)
-    if spelling and _is_written(table, column, bool(spelling.formats)):
+    if spelling and _is_written(table, column, spelling.given):
         if not spelling.formats:
             return Clock("numbers")
         return Clock("zoned times", zone="UTC") if spelling.zoned else Clock("naive times")
@@ -138,7 +138,7 @@ def _common_clock(clocks: list[tuple[str, Clock]]) -> Clock:
 
 def _recipe(source: str, spelling: Spelling | None, clock: Clock) -> Recipe:
     def prepare(table: Table, frame: Frame, name: str) -> Frame:
-        if spelling and _is_written(table, source, bool(spelling.formats)):
+        if spelling and _is_written(table, source, spelling.given):
             scale = 1_000 if clock.unit == "ns" else 1
             return table.engine.rewrite(frame, name, spelling.parse(name) * scale)
         return table.engine.ticks(frame, name, clock.unit) if table.dtype(source).is_temporal() else frame

@@ -101,6 +101,8 @@ def test_a_crash_is_unchecked_and_loses_no_other_result(monkeypatch):
         (FRAME, {"ignore": "xx"}, {}, "no column `xx` to `ignore`"),
         (FRAME.drop(columns="split"), {}, {}, "`split` names the column"),
         ({"train": FRAME, "test": FRAME.drop(columns="t")}, {"time": "t"}, {}, "the split `test` does not have"),
+        ({"train": FRAME, "test": FRAME.rename(columns={"x": "X "})}, {}, {}, "features differently: `x` and `X `"),
+        ({"train": FRAME[["id", "x"]], "test": FRAME[["id", "y"]]}, {"entity": "id"}, {}, "features differently"),
         (FRAME.assign(split="train"), {}, {}, "`test` is empty"),
         (FRAME.assign(split="test"), {}, {}, "`train` is empty"),
         (FRAME[:0], {}, {}, "no rows"),

@@ -66,6 +66,7 @@ def test_an_ambiguous_date_is_refused_until_the_format_is_given():
         (["2026-01-01 10:00Z"], MOMENTS, {}, "zoned times.*naive times"),
         ([datetime(2026, 1, 1), datetime(2026, 1, 1, tzinfo=UTC)], MOMENTS, {}, "mixes zoned and naive"),
         ([1], MOMENTS, {}, "numbers.*naive times"),
+        ([20260113], ["2026-01-12"], {}, "numbers.*naive times"),
         ([True], [False], {}, "not times"),
         ([1], [2], {"gap": "1h"}, "plain number"),
         (MOMENTS, MOMENTS, {"gap": 5}, "a unit"),
@@ -110,6 +111,10 @@ def test_every_kind_of_time_keeps_its_precision(train, test):
     found = order(train, test)
     assert [row["test_row"] for row in found.evidence] == [0]
     assert found.chart().spans
+
+
+def test_a_format_also_reads_whole_numbers():
+    assert order([20260131], ["20260201"], time_format="%Y%m%d", gap="1 day").metrics["tied_rows"] == 1
 
 
 def test_a_time_index_can_be_named():
