@@ -140,6 +140,8 @@ def _source(
 ) -> str:
     noise = {name: distance(honest.get(name), again.get(name)) + _ROUNDING for name in own}
     to_honest = {name: distance(values, honest.get(name)) for name, values in own.items()}
+    # Two draws of one random number may be close by luck, which says nothing of a third.
+    noise |= {name: np.inf for name, values in own.items() if values.size == 1 and noise[name] > 1e-6}
     telling: dict[str, dict[str, float]] = {}
     for rows, other in others.items():
         apart = {name: distance(honest.get(name), other.get(name)) for name in own}
@@ -148,11 +150,12 @@ def _source(
         same = [distance(own[name], other.get(name)) < max(3 * noise[name], apart[name] / 50) for name in telling[rows]]
         if 2 * sum(same) > len(same):
             return rows
-    if near := {name: to_honest[name] < each / 3 for name, each in telling.get(ALL_ROWS, {}).items()}:
-        return TRAIN if near.get(OUTPUT) or 2 * sum(near.values()) > len(near) else NEITHER
+    near = {name: to_honest[name] < each / 3 for name, each in telling.get(ALL_ROWS, {}).items()}
+    if near.get(OUTPUT) or 2 * sum(near.values()) > len(near):
+        return TRAIN
     if all(each < 1e-6 for each in to_honest.values()):
         return EITHER
-    return RANDOM if noise.get(OUTPUT, 0) > 1e-6 else NEITHER
+    return RANDOM if noise.get(OUTPUT, 0) > 1e-6 and to_honest[OUTPUT] < 20 * noise[OUTPUT] else NEITHER
 
 
 def _measurement(splits: Splits, sources: dict[str, str]) -> Measurement:
