@@ -13,10 +13,10 @@ import polars as pl
 
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Affected, Check, Measurement
-from sensorleak_dagster.checks.counting import ROWS, count_missing
-from sensorleak_dagster.checks.identities import lookalike_doubt, rows_per_id
-from sensorleak_dagster.checks.matches import FALSE_ALARMS
-from sensorleak_dagster.checks.spanning import GROUP, Spanning
+from sensorleak_dagster.checks.common.counting import ROWS, count_missing
+from sensorleak_dagster.checks.common.identities import lookalike_doubt, rows_per_id
+from sensorleak_dagster.checks.common.matches import FALSE_ALARMS
+from sensorleak_dagster.checks.common.spanning import GROUP, Spanning
 from sensorleak_dagster.data.engines import first_rows
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.targets import target_of

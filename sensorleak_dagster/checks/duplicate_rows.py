@@ -2,7 +2,7 @@
 
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.counting import count_affected, gather_details, share_of_heldout
+from sensorleak_dagster.checks.common.counting import count_affected, gather_details, share_of_heldout
 from sensorleak_dagster.data.copies import Comparison
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.wording import count, listing, verb

@@ -7,8 +7,8 @@ import polars as pl
 
 from sensorleak_dagster.charts import Plot, Trace
 from sensorleak_dagster.checks.base import Check, Measurement, Missing
-from sensorleak_dagster.checks.counting import count_missing
-from sensorleak_dagster.checks.culprits import Culprit, blame
+from sensorleak_dagster.checks.common.counting import count_missing
+from sensorleak_dagster.checks.common.culprits import Culprit, blame
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.policy import AFTER_TARGET, Policy
 from sensorleak_dagster.wording import count, listing, quote, verb

@@ -8,13 +8,13 @@ import polars as pl
 
 from sensorleak_dagster.charts import Span, Timeline
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.counting import (
+from sensorleak_dagster.checks.common.counting import (
     count_affected,
     count_missing,
     gather_details,
     share_of_heldout,
 )
-from sensorleak_dagster.checks.identities import id_label, lookalike_doubt
+from sensorleak_dagster.checks.common.identities import id_label, lookalike_doubt
 from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import CELL, Pair
 from sensorleak_dagster.data.splits import Splits

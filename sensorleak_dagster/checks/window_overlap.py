@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import narwhals as nw
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.charts import Timeline
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.counting import (
+from sensorleak_dagster.checks.common.counting import (
     count_affected,
     count_missing,
     gather_details,
     share_of_heldout,
 )
-from sensorleak_dagster.checks.identities import id_label, lookalike_doubt
+from sensorleak_dagster.checks.common.identities import id_label, lookalike_doubt
 from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import CELL, Pair
 from sensorleak_dagster.data.splits import Splits
@@ -193,7 +192,7 @@ class _Windows:
 
 def _overlapping_pairs(
     train: pl.DataFrame, heldout: pl.DataFrame, stream: list[str], start: str, end: str
-) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+) -> tuple[Array, Array]:
     """Positions of all overlapping pairs, in time that grows with their number: one starts inside the other."""
     edges = pl.concat([side.select(*stream, at=edge) for side in (train, heldout) for edge in (start, end)])
     ranks = edges.select(pl.struct(*stream, "at").rank("dense")).to_series().to_numpy()
@@ -203,9 +202,7 @@ def _overlapping_pairs(
     return np.concatenate([inner_train, outer_train]), np.concatenate([outer_heldout, inner_heldout])
 
 
-def _starting_inside(
-    lows: npt.NDArray[Any], highs: npt.NDArray[Any], starts: npt.NDArray[Any]
-) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+def _starting_inside(lows: Array, highs: Array, starts: Array) -> tuple[Array, Array]:
     order = np.argsort(starts)
     first, last = np.searchsorted(starts[order], lows), np.searchsorted(starts[order], highs)
     sizes = last - first

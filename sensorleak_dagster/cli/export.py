@@ -6,7 +6,7 @@ import narwhals as nw
 import polars as pl
 
 from sensorleak_dagster.checks.base import Check
-from sensorleak_dagster.checks.spanning import GROUP
+from sensorleak_dagster.checks.common.spanning import GROUP
 from sensorleak_dagster.cli.outputs import is_formula, replacing
 from sensorleak_dagster.cli.terminal import say
 from sensorleak_dagster.data.engines import Frame

@@ -8,11 +8,11 @@ cannot make itself usual.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import polars as pl
+
+from sensorleak_dagster.arrays import Array
 
 # Of the values that are called copies, chance may be expected to account for this share.
 CHANCE_SHARE = 0.01
@@ -21,8 +21,6 @@ _SORT_ORDERS = 4
 _FEW_ROWS = 30
 # Drift alone can make held-out rows a few times likelier to match than train rows are.
 _SURPLUS = 5
-
-Array = npt.NDArray[Any]
 
 
 @dataclass(frozen=True)

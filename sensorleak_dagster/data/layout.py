@@ -8,8 +8,8 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-import numpy.typing as npt
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import count, listing, verb
@@ -90,7 +90,7 @@ def arrange(sizes: dict[Any, int], policy: Policy, where: str) -> tuple[Layout, 
     return Layout(names, cell_sizes, pairs, bool(policy.fold), sum(sizes.values()) - rows.total()), cells
 
 
-def arrange_indices(folds: Iterable[Any], rows: int) -> tuple[Layout, npt.NDArray[Any]]:
+def arrange_indices(folds: Iterable[Any], rows: int) -> tuple[Layout, Array]:
     """Lay out rows by (train, test) index pairs. Also gives each row's cell, or -1 where no fold uses it."""
     cells = np.zeros(rows, dtype=np.int64)
     # For each cell and fold: 1 if it is trained on, 2 if it is held out, 3 if both.
@@ -118,7 +118,7 @@ def arrange_indices(folds: Iterable[Any], rows: int) -> tuple[Layout, npt.NDArra
     return layout, np.where(unused[cells], -1, cells).astype(np.int32)
 
 
-def _positions(indices: Any, rows: int, side: str) -> npt.NDArray[Any]:
+def _positions(indices: Any, rows: int, side: str) -> Array:
     positions = np.asarray(indices)
     if positions.dtype == bool and positions.shape == (rows,):
         positions = np.flatnonzero(positions)

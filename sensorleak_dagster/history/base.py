@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.identities import id_label
+from sensorleak_dagster.checks.common.identities import id_label
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW

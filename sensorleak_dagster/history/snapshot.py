@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster.checks.base import Missing
-from sensorleak_dagster.checks.counting import count_missing
+from sensorleak_dagster.checks.common.counting import count_missing
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW

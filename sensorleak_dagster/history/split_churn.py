@@ -6,7 +6,7 @@ import polars as pl
 
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Measurement
-from sensorleak_dagster.checks.counting import affected_in, share_of_heldout
+from sensorleak_dagster.checks.common.counting import affected_in, share_of_heldout
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.history.base import HistoryCheck, Record, baseline_summary, moment

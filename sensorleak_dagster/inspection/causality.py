@@ -11,10 +11,10 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.numeric import Array
-from sensorleak_dagster.checks.scoring import describe_failure
-from sensorleak_dagster.checks.workers import run_all
+from sensorleak_dagster.checks.common.scoring import describe_failure
+from sensorleak_dagster.checks.common.workers import run_all
 from sensorleak_dagster.data.columns import Columns
 from sensorleak_dagster.data.layout import CELL, arrange
 from sensorleak_dagster.data.splits import Splits

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.checks.base import Affected, Check, Measurement
-from sensorleak_dagster.checks.numeric import Array
-from sensorleak_dagster.checks.scoring import describe_failure, is_estimator
-from sensorleak_dagster.checks.workers import run_all
+from sensorleak_dagster.checks.common.scoring import describe_failure, is_estimator
+from sensorleak_dagster.checks.common.workers import run_all
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.auditing import run_checks
 from sensorleak_dagster.checks.base import Check
-from sensorleak_dagster.checks.numeric import Array
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW, open_table

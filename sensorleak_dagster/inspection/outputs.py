@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.checks.numeric import Array
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.data.columns import Columns
 from sensorleak_dagster.data.tables import ROW, Table, open_table
 from sensorleak_dagster.errors import LeakageInputError

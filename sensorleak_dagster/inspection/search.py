@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.numeric import Array
-from sensorleak_dagster.checks.scoring import describe_failure, seeded_clone
-from sensorleak_dagster.checks.workers import run_all
+from sensorleak_dagster.checks.common.scoring import describe_failure, seeded_clone
+from sensorleak_dagster.checks.common.workers import run_all
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW
 from sensorleak_dagster.errors import LeakageInputError

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sensorleak_dagster.checks.numeric import Array
-from sensorleak_dagster.checks.scoring import is_estimator, seeded_clone
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.scoring import is_estimator, seeded_clone
 
 # A step's name → the name of something that it has learnt → the values.
 State = dict[str, dict[str, Array]]

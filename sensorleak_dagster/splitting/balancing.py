@@ -4,7 +4,8 @@ from itertools import combinations
 
 import numpy as np
 
-from sensorleak_dagster.splitting.groups import Array, members
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.splitting.groups import members
 
 # Only this many groups are traded to mend the balance: the largest, and others at random.
 _TRADED = 240

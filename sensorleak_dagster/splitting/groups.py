@@ -1,13 +1,11 @@
 """Rows that must stay together. A grouping gives each row a code, counted from zero without holes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 
-Array = npt.NDArray[Any]
+from sensorleak_dagster.arrays import Array
 
 MOST_BLOCKS = 32
 # The share of a block's rows that an optional cut through it may put in the buffer.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sensorleak_dagster import geo
-from sensorleak_dagster.splitting.groups import Array
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.splitting.roles import Roles
 from sensorleak_dagster.wording import listing
 

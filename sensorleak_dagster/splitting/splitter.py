@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster import geo
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.splitting.balancing import deal
 from sensorleak_dagster.splitting.cutting import TORN, Axis, cut, heldout_in_turn, miss
-from sensorleak_dagster.splitting.groups import Array, connected, long_axis, regions, stretches
+from sensorleak_dagster.splitting.groups import connected, long_axis, regions, stretches
 from sensorleak_dagster.splitting.purging import purge
 from sensorleak_dagster.splitting.roles import Roles
 from sensorleak_dagster.splitting.stable import stable_sides

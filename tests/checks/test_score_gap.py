@@ -13,8 +13,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 from sensorleak_dagster import LeakageInputError, Policy, audit, make_split
-from sensorleak_dagster.checks import trials
-from sensorleak_dagster.checks.workers import run_all
+from sensorleak_dagster.checks.common.workers import run_all
+from sensorleak_dagster.checks.score_gap import trials
 from tests.splitting.cases import at_random, no_group_effect, offset_subjects, smartwatch
 from tests.support import fifth, finding
 

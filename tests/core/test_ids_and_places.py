@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from sensorleak_dagster import LeakageInputError
-from sensorleak_dagster.checks import sites
+from sensorleak_dagster.checks.spatial_proximity import sites
 from sensorleak_dagster.data import tables
 from tests.support import fifth, finding
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.coincidence import quietly
-from sensorleak_dagster.checks.counting import count_missing
-from sensorleak_dagster.checks.culprits import Culprit, blame
+from sensorleak_dagster.checks.common.coincidence import quietly
+from sensorleak_dagster.checks.common.counting import count_missing
+from sensorleak_dagster.checks.common.culprits import Culprit, blame
+from sensorleak_dagster.checks.common.numeric import numeric_features
 from sensorleak_dagster.checks.future_features.fills import fills
 from sensorleak_dagster.checks.future_features.shifts import leads, leads_of_target
 from sensorleak_dagster.checks.future_features.streams import MOST_CELLS_OF_LONG_GROUPS, Streams, keys_of, streams_of
 from sensorleak_dagster.checks.future_features.summaries import needs_more_rows, summaries
 from sensorleak_dagster.checks.future_features.windows import windows
-from sensorleak_dagster.checks.numeric import numeric_features
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.wording import count
 

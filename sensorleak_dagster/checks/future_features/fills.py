@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sensorleak_dagster.checks.coincidence import FALSE_ALARMS, beyond_chance, tie_chance
-from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.checks.common.coincidence import FALSE_ALARMS, beyond_chance, tie_chance
+from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.future_features.streams import Streams, spread
 from sensorleak_dagster.wording import quote
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.future_features.streams import LONGEST_SHIFT, Streams, spread
-from sensorleak_dagster.checks.numeric import Array
 from sensorleak_dagster.wording import count, quote
 
 _PROBES = 16

@@ -7,10 +7,11 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.charts import Plot, Trace
-from sensorleak_dagster.checks.coincidence import FALSE_ALARMS, Precision, beyond_chance
-from sensorleak_dagster.checks.culprits import Culprit
-from sensorleak_dagster.checks.numeric import Array, as_matrix, numeric_features
+from sensorleak_dagster.checks.common.coincidence import FALSE_ALARMS, Precision, beyond_chance
+from sensorleak_dagster.checks.common.culprits import Culprit
+from sensorleak_dagster.checks.common.numeric import as_matrix, numeric_features
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.checks.coincidence import FALSE_ALARMS, beyond_chance
-from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.coincidence import FALSE_ALARMS, beyond_chance
+from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.future_features.shifts import lags
 from sensorleak_dagster.checks.future_features.streams import Streams, spread, streams_of
-from sensorleak_dagster.checks.numeric import Array
 from sensorleak_dagster.wording import quote
 
 # From short to long, each with its length and the shift that puts its start on a boundary of that length.

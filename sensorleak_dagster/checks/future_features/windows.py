@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.future_features.shifts import closing_nulls, lags
 from sensorleak_dagster.checks.future_features.streams import Streams, spread
-from sensorleak_dagster.checks.numeric import Array
 from sensorleak_dagster.wording import count, quote
 
 # The likeliest first, as wide tables get only the first ones.

@@ -5,9 +5,9 @@ together, and not for train alone.
 """
 
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.coincidence import quietly
-from sensorleak_dagster.checks.culprits import blame
-from sensorleak_dagster.checks.numeric import numeric_features
+from sensorleak_dagster.checks.common.coincidence import quietly
+from sensorleak_dagster.checks.common.culprits import blame
+from sensorleak_dagster.checks.common.numeric import numeric_features
 from sensorleak_dagster.checks.pooled_preprocessing.encoding import target_encoding
 from sensorleak_dagster.checks.pooled_preprocessing.imputation import imputation
 from sensorleak_dagster.checks.pooled_preprocessing.moments import centring, principal_components, scaling

@@ -8,10 +8,10 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.charts import Plot, Trace
-from sensorleak_dagster.checks.coincidence import FALSE_ALARMS, beyond_chance
-from sensorleak_dagster.checks.culprits import Culprit
-from sensorleak_dagster.checks.numeric import Array
+from sensorleak_dagster.checks.common.coincidence import FALSE_ALARMS, beyond_chance
+from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.pooled_preprocessing.pools import Numbers, Pool
 from sensorleak_dagster.data.engines import first_rows
 from sensorleak_dagster.data.layout import CELL, among

@@ -7,10 +7,10 @@ from functools import partial
 import narwhals as nw
 import numpy as np
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.charts import Plot, Trace
-from sensorleak_dagster.checks.coincidence import FALSE_ALARMS
-from sensorleak_dagster.checks.culprits import Culprit
-from sensorleak_dagster.checks.numeric import Array
+from sensorleak_dagster.checks.common.coincidence import FALSE_ALARMS
+from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.pooled_preprocessing.pools import Numbers, Pool
 
 # The different values on each side of a spike that show how common a value is thereabouts.

@@ -11,10 +11,10 @@ from itertools import combinations
 
 import numpy as np
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.charts import Bars, BarSeries
-from sensorleak_dagster.checks.coincidence import FALSE_ALARMS, tie_chance
-from sensorleak_dagster.checks.culprits import Culprit
-from sensorleak_dagster.checks.numeric import Array
+from sensorleak_dagster.checks.common.coincidence import FALSE_ALARMS, tie_chance
+from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.pooled_preprocessing.pools import Numbers, Pool
 
 # The numbers of columns that are tested together.

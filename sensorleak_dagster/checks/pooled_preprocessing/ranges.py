@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import narwhals as nw
 import numpy as np
 
-from sensorleak_dagster.checks.coincidence import beyond_chance, tie_chance
-from sensorleak_dagster.checks.culprits import Culprit
-from sensorleak_dagster.checks.numeric import Array
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.coincidence import beyond_chance, tie_chance
+from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.pooled_preprocessing.pools import Numbers, Pool
 from sensorleak_dagster.data.layout import among
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.coincidence import quietly
-from sensorleak_dagster.checks.culprits import Culprit, blame
+from sensorleak_dagster.checks.common.coincidence import quietly
+from sensorleak_dagster.checks.common.culprits import Culprit, blame
 from sensorleak_dagster.checks.target_leakage.copies import copies
 from sensorleak_dagster.checks.target_leakage.labelled import Labelled
 from sensorleak_dagster.checks.target_leakage.mentions import mentions

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.checks.culprits import Culprit
-from sensorleak_dagster.checks.numeric import Array
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.target_leakage.labelled import Labelled, log_orderings
 from sensorleak_dagster.wording import quote
 

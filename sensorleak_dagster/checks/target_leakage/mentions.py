@@ -6,8 +6,8 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.checks.culprits import Culprit
-from sensorleak_dagster.checks.numeric import Array
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.target_leakage.labelled import Labelled
 from sensorleak_dagster.wording import count, quote
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from sensorleak_dagster.checks.coincidence import Precision, tie_chance
-from sensorleak_dagster.checks.culprits import Culprit
-from sensorleak_dagster.checks.numeric import Array
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.coincidence import Precision, tie_chance
+from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.target_leakage.labelled import Labelled
 from sensorleak_dagster.wording import quote
 

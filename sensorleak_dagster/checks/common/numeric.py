@@ -5,13 +5,12 @@ from typing import Any, TypeVar
 
 import narwhals as nw
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.data.bookkeeping import bookkeeping_columns
 from sensorleak_dagster.data.splits import Splits
 
-Array = npt.NDArray[Any]
 T = TypeVar("T")
 
 

@@ -11,9 +11,10 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.checks.matches import FALSE_ALARMS, crosses, is_heldout
-from sensorleak_dagster.checks.numeric import Array, evenly
-from sensorleak_dagster.checks.points import Points, as_points, codes, nearest, point_features
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.matches import FALSE_ALARMS, crosses, is_heldout
+from sensorleak_dagster.checks.common.numeric import evenly
+from sensorleak_dagster.checks.common.points import Points, as_points, codes, nearest, point_features
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.checks.numeric import Array
-from sensorleak_dagster.checks.windows import SHORTEST_RUN
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.windows import SHORTEST_RUN
 
 _BLOCK_VALUES = 100_000
 _TABLE_BITS = 20

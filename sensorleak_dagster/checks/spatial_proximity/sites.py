@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster import geo
-from sensorleak_dagster.checks.counting import ROWS
+from sensorleak_dagster.checks.common.counting import ROWS
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 

@@ -3,10 +3,11 @@
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.counting import share_of_heldout
-from sensorleak_dagster.checks.matches import (
+from sensorleak_dagster.checks.common.counting import share_of_heldout
+from sensorleak_dagster.checks.common.matches import (
     affected_by,
     crosses,
     details_of,
@@ -15,10 +16,10 @@ from sensorleak_dagster.checks.matches import (
     match_table,
     sampling_note,
 )
-from sensorleak_dagster.checks.neighbours import NEAR, TAG_WIDTH, Links, Neighbourhoods, least_evidence
-from sensorleak_dagster.checks.numeric import Array, evenly, numeric_features, window_features
-from sensorleak_dagster.checks.points import MOST_AXES, as_points, point_features
-from sensorleak_dagster.checks.windows import values_per_row
+from sensorleak_dagster.checks.common.numeric import evenly, numeric_features, window_features
+from sensorleak_dagster.checks.common.points import MOST_AXES, as_points, point_features
+from sensorleak_dagster.checks.common.windows import values_per_row
+from sensorleak_dagster.checks.near_duplicates.neighbours import NEAR, TAG_WIDTH, Links, Neighbourhoods, least_evidence
 from sensorleak_dagster.data.bookkeeping import compared_columns
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits

@@ -7,7 +7,8 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.checks.numeric import Array, as_array, as_matrix, evenly, measured_features, window_features
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.numeric import as_array, as_matrix, evenly, measured_features, window_features
 from sensorleak_dagster.data.splits import Splits
 
 MOST_AXES = 96

@@ -7,13 +7,13 @@ import polars as pl
 
 from sensorleak_dagster.charts import Bars, BarSeries, Tone
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.counting import count_missing
+from sensorleak_dagster.checks.common.counting import count_missing
+from sensorleak_dagster.checks.common.identities import rows_per_id
+from sensorleak_dagster.checks.common.scoring import TREES, CannotScore, Score, Task, is_estimator, require_model
 from sensorleak_dagster.checks.entity_overlap import EntityOverlap
-from sensorleak_dagster.checks.identities import rows_per_id
-from sensorleak_dagster.checks.scoring import TREES, CannotScore, Score, Task, is_estimator, require_model
+from sensorleak_dagster.checks.score_gap.trials import Trial, run_trial
 from sensorleak_dagster.checks.spatial_proximity import SpatialProximity
 from sensorleak_dagster.checks.temporal_order import TemporalOrder
-from sensorleak_dagster.checks.trials import Trial, run_trial
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.splitting.roles import goals_to_meet

@@ -13,14 +13,14 @@ import polars as pl
 from sensorleak_dagster import geo
 from sensorleak_dagster.charts import Plot, Tone, Trace
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.counting import (
+from sensorleak_dagster.checks.common.counting import (
     ROWS,
     affected_in,
     count_missing,
     gather_details,
     share_of_heldout,
 )
-from sensorleak_dagster.checks.sites import SiteBands, Sites
+from sensorleak_dagster.checks.spatial_proximity.sites import SiteBands, Sites
 from sensorleak_dagster.data.engines import first_rows
 from sensorleak_dagster.data.layout import CELL, Pair, among
 from sensorleak_dagster.data.splits import Splits

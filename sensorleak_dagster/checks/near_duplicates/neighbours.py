@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from sensorleak_dagster.checks.matches import FALSE_ALARMS
-from sensorleak_dagster.checks.numeric import Array
-from sensorleak_dagster.checks.points import FARTHEST
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.matches import FALSE_ALARMS
+from sensorleak_dagster.checks.common.points import FARTHEST
 
 NEIGHBOURS = 32
 # A near copy is at most this share of a neighbourhood's radius away.

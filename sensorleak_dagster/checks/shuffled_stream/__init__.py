@@ -8,11 +8,11 @@ import polars as pl
 
 from sensorleak_dagster.charts import Plot, Trace
 from sensorleak_dagster.checks.base import Check, Details, Measurement
-from sensorleak_dagster.checks.counting import count_affected, gather_details, share_of_heldout
-from sensorleak_dagster.checks.matches import affected_by, details_of, first_matches, match_table, sampling_note
-from sensorleak_dagster.checks.numeric import as_array
-from sensorleak_dagster.checks.points import point_features
-from sensorleak_dagster.checks.seams import Seams
+from sensorleak_dagster.checks.common.counting import count_affected, gather_details, share_of_heldout
+from sensorleak_dagster.checks.common.matches import affected_by, details_of, first_matches, match_table, sampling_note
+from sensorleak_dagster.checks.common.numeric import as_array
+from sensorleak_dagster.checks.common.points import point_features
+from sensorleak_dagster.checks.shuffled_stream.seams import Seams
 from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import CELL, Pair
 from sensorleak_dagster.data.splits import Splits

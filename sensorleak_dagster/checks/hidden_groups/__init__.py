@@ -11,14 +11,15 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.counting import ROWS
-from sensorleak_dagster.checks.groupings import Grouping, groupings
-from sensorleak_dagster.checks.matches import FALSE_ALARMS, crosses, is_heldout, sampling_note
-from sensorleak_dagster.checks.numeric import Array, evenly
-from sensorleak_dagster.checks.points import as_points, codes, nearest, point_features
-from sensorleak_dagster.checks.spanning import GROUP, Spanning
+from sensorleak_dagster.checks.common.counting import ROWS
+from sensorleak_dagster.checks.common.matches import FALSE_ALARMS, crosses, is_heldout, sampling_note
+from sensorleak_dagster.checks.common.numeric import evenly
+from sensorleak_dagster.checks.common.points import as_points, codes, nearest, point_features
+from sensorleak_dagster.checks.common.spanning import GROUP, Spanning
+from sensorleak_dagster.checks.hidden_groups.groupings import Grouping, groupings
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.targets import target_of

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from sensorleak_dagster.checks.numeric import Array
+from sensorleak_dagster.arrays import Array
 
 # The chance of a false alarm that one mechanism may take on one table.
 FALSE_ALARMS = 1e-4

@@ -3,7 +3,7 @@
 import narwhals as nw
 import polars as pl
 
-from sensorleak_dagster.checks.counting import ROWS, count_affected, gather_details, share_of_heldout
+from sensorleak_dagster.checks.common.counting import ROWS, count_affected, gather_details, share_of_heldout
 from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import Pair
 from sensorleak_dagster.data.splits import Splits

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.checks.numeric import Array, as_array, as_matrix, numeric_features, window_features
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.numeric import as_array, as_matrix, numeric_features, window_features
 from sensorleak_dagster.data.splits import Splits
 
 SHORTEST_RUN = 8

@@ -9,7 +9,7 @@ import polars as pl
 
 from sensorleak_dagster.charts import Chart
 from sensorleak_dagster.checks.base import Affected, Measurement
-from sensorleak_dagster.checks.counting import count_affected, gather_details
+from sensorleak_dagster.checks.common.counting import count_affected, gather_details
 from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import Pair, among
 from sensorleak_dagster.data.splits import Splits

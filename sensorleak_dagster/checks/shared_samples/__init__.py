@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.charts import Plot, Trace
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.counting import share_of_heldout
-from sensorleak_dagster.checks.matches import (
+from sensorleak_dagster.checks.common.counting import share_of_heldout
+from sensorleak_dagster.checks.common.matches import (
     FALSE_ALARMS,
     affected_by,
     crosses,
@@ -18,9 +19,9 @@ from sensorleak_dagster.checks.matches import (
     match_table,
     sampling_note,
 )
-from sensorleak_dagster.checks.numeric import Array, evenly
-from sensorleak_dagster.checks.runs import shared_runs
-from sensorleak_dagster.checks.windows import SHORTEST_RUN, channels, values_per_row, window_columns
+from sensorleak_dagster.checks.common.numeric import evenly
+from sensorleak_dagster.checks.common.windows import SHORTEST_RUN, channels, values_per_row, window_columns
+from sensorleak_dagster.checks.shared_samples.runs import shared_runs
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.wording import listing, verb

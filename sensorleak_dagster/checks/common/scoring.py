@@ -9,7 +9,8 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.checks.numeric import Array, as_matrix
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.numeric import as_matrix
 from sensorleak_dagster.data.bookkeeping import compared_columns
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.checks.base import Affected, Details
-from sensorleak_dagster.checks.counting import affected_in, gather_details
-from sensorleak_dagster.checks.numeric import Array
+from sensorleak_dagster.checks.common.counting import affected_in, gather_details
 from sensorleak_dagster.data.layout import CELL, Pair
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW

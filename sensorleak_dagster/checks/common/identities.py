@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import narwhals as nw
 import polars as pl
 
-from sensorleak_dagster.checks.counting import ROWS
+from sensorleak_dagster.checks.common.counting import ROWS
 from sensorleak_dagster.data.engines import Frame, first_rows
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.recipes import loosened

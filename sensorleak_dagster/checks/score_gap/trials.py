@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster import geo
-from sensorleak_dagster.checks.neighbourhoods import neighbourhoods
-from sensorleak_dagster.checks.numeric import Array
-from sensorleak_dagster.checks.scoring import MOST_GIVEN_FOLDS, CannotScore, Score, Task, as_numbers
-from sensorleak_dagster.checks.workers import run_all
+from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.scoring import MOST_GIVEN_FOLDS, CannotScore, Score, Task, as_numbers
+from sensorleak_dagster.checks.common.workers import run_all
+from sensorleak_dagster.checks.score_gap.neighbourhoods import neighbourhoods
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW
