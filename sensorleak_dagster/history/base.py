@@ -73,7 +73,9 @@ class HistoryCheck(Check):
         if self.record is None:
             raise LeakageInputError(f"The check `{self.name}` needs earlier audits. Run it with `History.audit`.")
         seen = self.compare(splits, self.record)
-        return replace(seen, missing=self.record.snapshot.missing, doubt=self.record.gap)
+        if gap := self.record.gap:
+            seen = replace(seen, summary=seen.summary if seen.found else "Not examined.", doubt=gap)
+        return replace(seen, missing=self.record.snapshot.missing)
 
 
 def baseline_summary(ledger: Ledger) -> str:

@@ -6,7 +6,8 @@ from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Affected, Measurement
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.history.base import HistoryCheck, Record, baseline_summary, moment
-from sensorleak_dagster.history.ledger import LAST, Ledger
+from sensorleak_dagster.history.ledger import FIRST, LAST, Ledger
+from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import count, listing, verb
 
 CHART_FEATURES = 12
@@ -20,9 +21,11 @@ class RewrittenHistory(HistoryCheck):
     def compare(self, splits: Splits, record: Record) -> Measurement:
         ledger = record.ledger
         present = ledger.present
-        compared = [name for name in ledger.present_features if ledger.features[name] < ledger.as_of]
-        counts = {name: present[LAST + name].count() for name in ledger.present_features if LAST + name in present}
-        columns = sorted(counts, key=counts.__getitem__, reverse=True)
+        watched = [name for name in ledger.present_features if name not in record.snapshot.load_times]
+        compared = [name for name in watched if ledger.features[name] < ledger.as_of]
+        counts = {name: present[LAST + name].count() for name in watched if LAST + name in present}
+        unclear = _unclear(splits.policy, ledger, list(counts))
+        columns = sorted((name for name in counts if name not in unclear), key=counts.__getitem__, reverse=True)
         differs = {name: pl.col(LAST + name).is_not_null() for name in columns}
         changed = present.select(pl.any_horizontal(False, *differs.values())).to_series()
         rows, old_rows = int(changed.sum()), int(((present["first_seen"] < ledger.as_of) | changed).sum())
@@ -31,9 +34,18 @@ class RewrittenHistory(HistoryCheck):
             separator=", ",
             ignore_nulls=True,
         )
+        doubt = _doubt(ledger, compared, unclear, old_rows)
+        if rows:
+            summary = f"{rows:,} of {count(old_rows, 'row')} seen before now {verb(rows, 'has', 'have')} other values"
+            summary += f" in {listing(columns)}."
+        else:
+            summary = "Not examined." if doubt else _no_changes(ledger, watched, compared, old_rows)
+        if stamps := record.snapshot.load_times:
+            summary += f" Left out as the time of loading: {listing(stamps)}."
         return Measurement(
             found=rows > 0,
-            summary=_changes(present, columns, rows, old_rows) if rows else _no_changes(ledger, compared, old_rows),
+            summary=summary,
+            doubt=doubt,
             affected=Affected(rows, out_of=splits.rows),
             columns=columns,
             metrics={"changed_rows": rows, "compared_rows": old_rows, "compared_features": len(compared)},
@@ -43,17 +55,33 @@ class RewrittenHistory(HistoryCheck):
         )
 
 
-def _changes(present: pl.DataFrame, columns: list[str], rows: int, old_rows: int) -> str:
-    sentence = (
-        f"{rows:,} of {count(old_rows, 'row')} seen before now {verb(rows, 'has', 'have')} other values in "
-        f"{listing(columns)}."
-    )
-    if present["row"].n_unique() < present.height:
-        sentence += " Some rows share an id, so one that merely took another's place counts too: set `row_id`."
-    return sentence
+def _unclear(policy: Policy, ledger: Ledger, changed: list[str]) -> list[str]:
+    """Where rows are known by their entity alone, new readings in place of old ones look like changed readings."""
+    if policy.row_id or policy.time or policy.window_start:
+        return []
+    ids = ledger.present["row"]
+    values = {name: ledger.latest(name).head(len(ids)) for name in changed}
+    return [name for name in changed if pl.DataFrame([ids, values[name]]).n_unique() > ids.n_unique()]
 
 
-def _no_changes(ledger: Ledger, compared: list[str], old_rows: int) -> str:
+def _doubt(ledger: Ledger, compared: list[str], unclear: list[str], old_rows: int) -> str | None:
+    ids = listing(ledger.row_id)
+    if unclear:
+        return (
+            f"Rows are known by {ids} alone, which cannot tell new rows from changed values in {listing(unclear)}. "
+            "Name `time` or `row_id` in the policy."
+        )
+    if compared and not old_rows and _are_old_values(ledger, compared):
+        return f"Most rows were seen before, but under other ids in {ids}. Name a `row_id` that lasts."
+    return None
+
+
+def _are_old_values(ledger: Ledger, features: list[str]) -> bool:
+    values, size = ledger.rows.select(FIRST + name for name in features), ledger.present.height
+    return values.head(size).unique().join(values.slice(size), on=values.columns, how="semi").height * 2 > size
+
+
+def _no_changes(ledger: Ledger, watched: list[str], compared: list[str], old_rows: int) -> str:
     if ledger.is_baseline:
         return baseline_summary(ledger)
     if not old_rows:
@@ -61,7 +89,7 @@ def _no_changes(ledger: Ledger, compared: list[str], old_rows: int) -> str:
     if not compared:
         return "The table has no feature that was seen before, so none can have been rewritten."
     sentence = f"No value has changed in the {count(old_rows, 'row')} and {count(len(compared), 'feature')} seen before"
-    added = sorted(set(ledger.present_features) - set(compared))
+    added = sorted(set(watched) - set(compared))
     return f"{sentence}; {listing(added)} {verb(len(added), 'is', 'are')} new." if added else f"{sentence}."
 
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from sensorleak_dagster.checks.base import Missing
 from sensorleak_dagster.checks.common.counting import count_missing
+from sensorleak_dagster.data.bookkeeping import bookkeeping_columns
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW
@@ -38,6 +39,8 @@ class Snapshot:
     places: pl.DataFrame
     row_id: list[str]
     features: list[str]
+    # Features that only say when the table was loaded.
+    load_times: list[str]
     missing: Missing
     # Equal for two audits of the very same table.
     digest: str
@@ -66,7 +69,8 @@ class Snapshot:
         )
         frame = pl.DataFrame(rows)
         digest = _digest(frame, fingerprint(table[ROW]), [row_id, *map(str, table.dtypes)])
-        return cls(frame, places, row_id, splits.features, count_missing(splits, identity), digest)
+        load_times = [name for name in splits.features if _is_load_time(splits, table, name, frame[FIRST + name])]
+        return cls(frame, places, row_id, splits.features, load_times, count_missing(splits, identity), digest)
 
     def ledger(self, as_of: int) -> Ledger:
         """The ledger of this audit alone."""
@@ -91,6 +95,16 @@ def _collect(splits: Splits, columns: list[str]) -> pl.DataFrame:
         )
     table = splits.collect(splits.frame(ROW, *columns))
     return table if splits.in_memory else table.sort(splits.table_order)
+
+
+def _is_load_time(splits: Splits, table: pl.DataFrame, name: str, hashes: pl.Series) -> bool:
+    """One time in every row can teach a model nothing. Times that vary, such as a last service, can."""
+    if splits.policy.features or table[name].has_nulls():
+        return False
+    if table[name].dtype == pl.Datetime:
+        # Splits in assets of their own are loaded one after another.
+        return table.n_unique([CELL, name]) == table[CELL].n_unique()
+    return hashes.min() == hashes.max() and name in bookkeeping_columns(splits)
 
 
 def _sides(splits: Splits, cells: pl.Series) -> pl.Series:

@@ -139,8 +139,46 @@ def test_shared_ids_blame_only_the_column_that_changed(audit):
     assert (found.affected_rows, found.columns) == (10, ["address"])
 
 
-def test_shared_ids_say_that_a_replaced_row_looks_rewritten(audit):
-    assert "set `row_id`" in audit(readings(), readings(11, start=1), policy=BY_SENSOR)[CHECK].summary
+def test_a_sliding_window_without_a_time_is_not_called_rewritten(audit):
+    found = audit(readings(), readings(11, start=1), policy=BY_SENSOR)[CHECK]
+    assert (found.status, found.affected_rows) == ("unchecked", 0)
+    assert "Name `time` or `row_id`" in found.summary
+    found = audit(moved(readings(12, start=2)), policy=BY_SENSOR)[CHECK]
+    assert (found.status, found.columns) == ("leak", ["address"])
+
+
+def test_old_rows_under_new_ids_are_not_cleared(audit):
+    found = audit(readings(), readings().assign(sensor=lambda table: table["sensor"].str.upper()))[CHECK]
+    assert found.status == "unchecked"
+    assert "under other ids" in found.summary
+
+
+def test_a_table_of_wholly_new_rows_is_clean(audit):
+    assert audit(readings(), readings(20, start=10)).passed
+
+
+LOAD_TIMES = {
+    "timestamp": lambda now: now,
+    "text": str,
+    "epoch": pd.Timestamp.timestamp,
+    "one for each split": lambda now: [now] * 40 + [now + pd.Timedelta("1s")] * 10,
+}
+
+
+@pytest.mark.parametrize("kind", LOAD_TIMES)
+def test_a_load_time_is_no_rewriting_unless_it_is_a_named_feature(audit, kind):
+    tables = [readings().assign(loaded=LOAD_TIMES[kind](now)) for now in pd.date_range("2025-01-01", periods=2)]
+    found = audit(*tables)[CHECK]
+    assert found.status == "clean"
+    assert found.summary.endswith("Left out as the time of loading: `loaded`.")
+    assert audit(tables[1], policy=POLICY.replace(features=["level", "loaded"]))[CHECK].columns == ["loaded"]
+
+
+def test_a_time_that_varies_is_a_feature(audit):
+    before = readings().assign(serviced=pd.Timestamp("2023-01-01"))
+    after = before.assign(serviced=before["serviced"].mask(before["sensor"] == "s1", pd.Timestamp("2025-01-01")))
+    found = audit(before, after)[CHECK]
+    assert (found.affected_rows, found.columns) == (10, ["serviced"])
 
 
 @pytest.mark.parametrize("seed", range(25))

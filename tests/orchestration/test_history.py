@@ -118,7 +118,7 @@ def test_a_store_that_lost_an_audit_is_no_silent_baseline(pipeline, tmp_path, re
         (tmp_path / "copy").rename(pipeline.history)
     findings = pipeline.build(readings(12))
     assert failed(findings) == dict.fromkeys(NAMES, "unchecked")
-    assert "lost an earlier audit" in findings[REWRITTEN]["summary"]
+    assert findings[REWRITTEN]["summary"].startswith("Not examined. The store has lost an earlier audit")
     history = History(pipeline.history)
     assert not history.audit(readings(13), POLICY, key="table").passed
     history.accept("table")
