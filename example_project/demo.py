@@ -1,5 +1,6 @@
 """Materializes the example and prints its findings. Exits 0 if the leaky split is caught and the honest ones pass."""
 
+import logging
 import os
 import sys
 from textwrap import fill
@@ -36,6 +37,8 @@ def show(result: dg.ExecuteInProcessResult, split: str, model: str) -> tuple[set
 
 
 def main() -> int:
+    # `make_split` warns of the rows that it drops, which would break up the findings.
+    logging.getLogger("sensorleak_dagster").setLevel(logging.ERROR)
     with dg.DagsterInstance.get() if "DAGSTER_HOME" in os.environ else dg.DagsterInstance.ephemeral() as instance:
         print("Running the smartwatch pipeline, which draws its random split twice ...", flush=True)
         run(instance, "smartwatch", asset_selection=[dg.AssetKey("windows"), dg.AssetKey("random_split")])

@@ -59,7 +59,8 @@ def random_split(windows: pd.DataFrame) -> pd.DataFrame:
 @dg.asset(group_name="smartwatch")
 def subject_split(windows: pd.DataFrame) -> pd.DataFrame:
     """The cure: a split that obeys the policy, and so holds out whole subjects."""
-    return make_split(windows, policy)
+    # Wearers differ so much that a score on only two of the ten would be mostly luck.
+    return make_split(windows, policy, test_size=0.5)
 
 
 @dg.asset(group_name="smartwatch")
