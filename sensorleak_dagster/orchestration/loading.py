@@ -46,6 +46,7 @@ class Loader:
     def __init__(self, function: Callable[..., Any] | None = None) -> None:
         if function is not None and not callable(function):
             raise LeakageInputError(f"`load` must be a function that returns a table, not {quote(function)}.")
+        self.is_given = function is not None
         self._function = function or (lambda stored: stored)
         self._signature = signature(self._function)
         self.resource_keys = internals.resource_parameters(self._function)
@@ -68,6 +69,18 @@ class Loader:
         call = self._signature.bind_partial()
         call.arguments.update({name: offered[name] for name in self._signature.parameters if name in offered})
         return self._function(*call.args, **call.kwargs)
+
+    @property
+    def advice(self) -> str:
+        """What to try when a part cannot be read."""
+        if not self.is_given:
+            return "If no IO manager stores the asset, pass `load=`."
+        if not self._takes_stored:
+            return "Check the function given as `load`."
+        return (
+            f"The parameter {listing(self._takes_stored)} of `load` gets the value that the asset returned; "
+            f"the others that it may take are {listing(_OFFERED)}."
+        )
 
 
 @dataclass(frozen=True)
@@ -106,8 +119,11 @@ class Dataset:
         return self._read(Part(key, self.context.partition_key if partitioned else None), None, Loader())
 
     def _read(self, part: Part, label: object, loader: Loader) -> Any:
-        materializable = internals.whole_graph(self.context).get(part.key).is_materializable
-        unbuilt = materializable and part.materialization(self.context) is None
+        graph = internals.whole_graph(self.context)
+        # An asset that these definitions leave out is built by others, which share the IO manager.
+        built_elsewhere = not (internals.is_defined(graph, part.key) or loader.is_given)
+        buildable = built_elsewhere or graph.get(part.key).is_materializable
+        unbuilt = buildable and part.materialization(self.context) is None
         never = NeverMaterialized(f"{part} was never materialized. Materialize it, and the checks run again.")
         try:
             # The data may be there all the same, written under another Dagster instance.
@@ -119,12 +135,12 @@ class Dataset:
             if unbuilt:
                 raise never from None
             self.context.log.exception(f"Cannot load {part}.")
+            reason = error.user_exception if isinstance(error, dg.DagsterUserCodeExecutionError) else error
             raise LeakageInputError(
-                f"Cannot load {part}: {cause(error)}. The step's log has the traceback. "
-                "If no IO manager stores the asset, pass `load=`."
+                f"Cannot load {part}: {cause(reason)}. {loader.advice} The step's log has the traceback."
             ) from error
         if value is None:
-            raise LeakageInputError(f"{part} holds nothing. Return the table, or pass `load=` to read it.")
+            raise LeakageInputError(f"{part} holds nothing. {loader.advice}")
         return value
 
 

@@ -46,6 +46,17 @@ def test_a_side_that_was_never_materialized_warns_and_stops_nothing(location):
     assert location.run("test").statuses == BOTH_CLEAN
 
 
+def test_a_side_that_the_definitions_leave_out_warns_until_it_is_built(location):
+    sensors = {"train": "ab", "test": "bc"}
+    splits = {name: source(name, sensors) for name in sensors}
+    location.define([splits["train"]], entity_checks(splits))
+    run = location.run()
+    assert run.success
+    assert "`test` was never materialized" in run.results[0].description
+    dg.materialize([splits["test"]], instance=location.instance, resources={"io_manager": location.io_manager})
+    assert location.run().statuses == BOTH_LEAK
+
+
 def splitter(sensors, optional=False):
     @dg.multi_asset(outs={name: dg.AssetOut(is_required=not optional) for name in sensors})
     def split():

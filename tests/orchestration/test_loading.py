@@ -103,8 +103,9 @@ def test_a_spark_frame(location, tmp_path, request):
 @pytest.mark.parametrize(
     ("value", "load", "message"),
     [
-        (None, None, "holds nothing. Return the table, or pass `load=`"),
-        (dg.MaterializeResult(), None, "If no IO manager stores the asset, pass `load=`"),
+        (None, None, "holds nothing. If no IO manager stores the asset, pass `load=`"),
+        (dg.MaterializeResult(), None, "Cannot load `windows`: `FileNotFoundError"),
+        (None, lambda ctx: ctx.run, "The parameter `ctx` of `load` gets the value that the asset returned"),
         (None, lambda: 1 / 0, "Cannot load `windows`: `ZeroDivisionError"),
         (LEAKY.drop(columns="sensor"), None, "names the column `sensor`"),
         (labelled("ab", ""), None, "The split `test` is empty"),
