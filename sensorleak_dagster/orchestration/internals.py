@@ -10,6 +10,7 @@ from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
 from dagster._core.definitions.resource_annotation import get_resource_args
 from dagster._core.execution.context.system import StepExecutionContext
 from dagster._core.execution.plan.utils import build_resources_for_manager
+from dagster.components.core.decl import ComponentDecl
 
 Context: TypeAlias = dg.AssetCheckExecutionContext
 Graph: TypeAlias = AssetGraph
@@ -133,6 +134,9 @@ def resource_parameters(function: Callable[..., Any]) -> set[str]:
 
 def assets_beside(context: dg.ComponentLoadContext, kind: type) -> dict[dg.AssetKey, Any]:
     """The assets of all components but those of `kind`, by key. The public calls need a component's path."""
+    if not isinstance(context.component_decl, ComponentDecl):
+        # Dagster's context for tests has no project, and would import every module in the working directory.
+        return {}
 
     def definitions(declared: Any) -> Iterator[dg.Definitions]:
         if not any(issubclass(each.component_type, kind) for each in declared.iterate_all_component_decls()):

@@ -9,7 +9,8 @@ from uuid import uuid4
 import dagster as dg
 import pytest
 
-from tests.orchestration.support import Run
+from sensorleak_dagster import LeakageChecksComponent
+from tests.orchestration.support import CHECK, Run, labelled
 
 TYPE = "sensorleak_dagster.LeakageChecksComponent"
 ASSETS = """
@@ -76,6 +77,16 @@ def test_yaml_blocks_the_model_on_a_leak(project, monkeypatch):
     run = materialize(defs, ["data/train", "data/test", "model"])
     assert run.statuses == {"data/train": "leak", "data/test": "leak"}
     assert "model" not in run.built
+
+
+def test_dagsters_context_for_tests_imports_nothing_from_the_working_directory(location, tmp_path, monkeypatch):
+    (tmp_path / "unrelated.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    attributes = {"splits": "windows", "policy": {"entity": "sensor"}, "checks": [CHECK]}
+    component = LeakageChecksComponent.from_attributes_dict(attributes=attributes)
+    checks = component.build_defs(dg.ComponentTree.for_test().load_context).asset_checks
+    location.define([dg.asset(name="windows")(lambda: labelled("ab", "bc"))], checks)
+    assert location.run().statuses == {"windows": "leak"}
 
 
 def test_partitions_are_found_and_a_loader_is_imported(project):
