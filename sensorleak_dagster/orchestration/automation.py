@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from inspect import signature
 from typing import Any
 
 import dagster as dg
@@ -42,7 +43,7 @@ class LeakageAlert:
 
 
 def build_leakage_alert_sensor(
-    notify: Callable[[dg.SensorEvaluationContext, LeakageAlert], object],
+    notify: Callable[[dg.SensorEvaluationContext, LeakageAlert], object] | Callable[[LeakageAlert], object],
     *,
     name: str = "leakage_alerts",
     assets: Iterable[AssetLike] | None = None,
@@ -50,11 +51,12 @@ def build_leakage_alert_sensor(
     minimum_interval_seconds: int = 30,
     default_status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.RUNNING,
 ) -> dg.SensorDefinition:
-    """A sensor that calls `notify(context, alert)` once for each failed finding, warnings included.
+    """A sensor that calls `notify(context, alert)` or `notify(alert)` once for each failed finding, warnings included.
 
     It watches every run of the instance, or only the checks on `assets`. If `notify` raises, that alert and those
     after it wait for the next tick.
     """
+    send = _with_context(notify)
     watched = None if assets is None else {Asset.of(asset).key for asset in assets}
 
     @dg.sensor(
@@ -73,7 +75,7 @@ def build_leakage_alert_sensor(
             context.update_cursor(f"{ending.storage_id} {done}")
             for alert in _alerts(context.instance, ending.run_id, watched)[done:]:
                 try:
-                    notify(context, alert)
+                    send(context, alert)
                 except Exception:
                     # A failed tick loses its cursor, so it may fail only once that has stopped moving.
                     if not sent and ending.storage_id == last_ending:
@@ -85,6 +87,14 @@ def build_leakage_alert_sensor(
         return dg.SkipReason(f"Alerts sent: {sent}.")
 
     return alerts
+
+
+def _with_context(notify: Callable[..., object]) -> Callable[[dg.SensorEvaluationContext, LeakageAlert], object]:
+    try:
+        signature(notify).bind("context", "alert")
+    except TypeError:
+        return lambda _, alert: notify(alert)
+    return notify
 
 
 def _run_endings(instance: dg.DagsterInstance, first: int) -> list[dg.EventLogRecord]:

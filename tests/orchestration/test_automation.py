@@ -123,6 +123,14 @@ def test_a_failing_callback_loses_and_repeats_no_alert(location):
     assert sent == runs
 
 
+def test_a_callback_may_take_the_alert_alone(location):
+    windows, alerts = dg.asset(name="windows")(lambda: labelled("ab", "bc")), []
+    location.define([windows], entity_checks(windows))
+    location.run()
+    Ticks(location, alerts.append)()
+    assert [alert.audited for alert in alerts] == ["windows"]
+
+
 def test_alerts_can_be_limited_to_some_assets(location):
     assets, alerts = [dg.asset(name=name)(lambda: labelled("ab", "bc")) for name in ("ours", "theirs")], []
     location.define(assets, [*entity_checks(assets[0]), *entity_checks(assets[1])])
