@@ -3,6 +3,7 @@ PORT ?= 3000
 
 export DAGSTER_DISABLE_TELEMETRY = 1
 export GX_ANALYTICS_ENABLED = false
+export PYTHONWARNINGS = ignore:PySpark does not yet fully support
 
 .PHONY: demo ui test test-pandas2 lint
 
