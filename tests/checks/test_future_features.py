@@ -92,6 +92,33 @@ def test_causal_features_are_clean(store, thin):
     assert found.status == "clean", found.summary
 
 
+COARSE = {
+    "counts": lambda rng, rows: rng.poisson(4, rows),
+    "faults": lambda rng, rows: rng.random(rows) < 0.05,
+    "rain": lambda rng, rows: (rng.gamma(1, 3, rows) * (rng.random(rows) < 0.3)).round(1),
+    "level": lambda rng, rows: rng.normal(size=rows).cumsum().round(1),
+}
+
+
+@pytest.mark.parametrize("thin", [lambda data: data, pd.DataFrame.dropna])
+@pytest.mark.parametrize("draw", COARSE.values(), ids=COARSE)
+def test_lags_and_trailing_windows_of_coarse_values_beside_a_category(draw, thin):
+    rng = np.random.default_rng(0)
+    data = readings(500)[["time", "sensor", "split"]]
+    data = data.assign(x0=draw(rng, 1_500) * 1.0, mode=rng.choice(list("abc"), 300).repeat(5), idle=0.0)
+    data = data.assign(lag=along("shift"), lag2=along(lambda x: x.shift(2)), change=along("diff"))
+    for width in (2, 3, 5, 7):
+        data[f"sum of {width}"] = along(lambda x, width=width: x.rolling(width).sum())(data)
+    found = check(thin(data.assign(mean=along(lambda x: x.rolling(3).mean()))))
+    assert found.status == "clean", found.summary
+    assert check(thin(data.assign(ahead=along(lambda x: x.rolling(9, center=True).sum())))).columns == ["ahead"]
+
+
+def test_an_idle_column_is_no_summary_of_standard_scores():
+    data = readings(sensors=1).assign(idle=0.0, one=1.0, score=along(lambda x: (x - x.mean()) / x.std()))
+    assert check(data).status == "clean"
+
+
 @pytest.mark.parametrize("dash", "-\N{EN DASH}")
 @pytest.mark.parametrize("entity", ["user_id", None])
 def test_the_smallest_case(dash, entity):

@@ -6,7 +6,7 @@ import numpy as np
 
 from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.checks.common.culprits import Culprit
-from sensorleak_dagster.checks.future_features.streams import LONGEST_SHIFT, Streams, spread
+from sensorleak_dagster.checks.future_features.streams import LONGEST_SHIFT, Streams, keys_of, spread, streams_of
 from sensorleak_dagster.wording import count, quote
 
 _PROBES = 16
@@ -39,7 +39,19 @@ def opening_nulls(streams: Streams, source: int) -> int:
 
 
 def lags(streams: Streams, source: int) -> dict[str | None, int]:
-    """How many rows a column may run behind each other one, or, under None, behind one that the table lacks."""
+    """How many rows a column may run behind each other one, or, under None, behind one that the table lacks.
+
+    A lag that was taken along one key hides among the rows of another, so beyond the stream all keys are asked.
+    """
+    splits, behind = streams.splits, dict[str | None, int]()
+    keys = [streams.key] if streams.key == splits.policy.stream_columns else keys_of(splits)
+    for each in (streams_of(splits, key) for key in keys):
+        for leader, rows in _lags_along(each, source).items() if len(each.time) else ():
+            behind[leader] = max(behind.get(leader, 0), rows)
+    return behind
+
+
+def _lags_along(streams: Streams, source: int) -> dict[str | None, int]:
     policy = streams.splits.policy
     behind = {
         streams.columns[leader]: rows

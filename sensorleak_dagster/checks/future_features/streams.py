@@ -104,10 +104,13 @@ class Streams:
         return np.cumsum(ticks.round().clip(1, 2 * LONGEST_SHIFT)).astype(int) - 1 if regular else self.row
 
     @property
+    def declared(self) -> bool:
+        return self.key in (self.splits.policy.stream_columns, *self.splits.policy.entity_keys, ())
+
+    @property
     def sequential(self) -> bool:
         """Whether shifts and windows may have run along these streams. An undeclared key must part equal times."""
-        declared = self.key in (self.splits.policy.stream_columns, *self.splits.policy.entity_keys, ())
-        if self.starts.all() or declared:
+        if self.starts.all() or self.declared:
             return not self.starts.all()
         named = self.splits.dtypes(*self.key)[self.key[0]] == nw.String
         shares_times = len(np.unique(self.time)) < len(self.time)
@@ -152,7 +155,8 @@ class Streams:
             at_random = (np.sum(np.abs(others - formula[telling & rows]) <= slack) + 1) / (trials + 2)
             chance = max(at_random, np.sum(telling & rows & ~hits & (errors <= 5 * slack)) / 4 / trials)
             share = min(hits.sum() / trials, np.mean(errors[rows] <= slack))
-            likely = share >= np.clip(20 * chance, 0.5, 0.9)
+            # A guessed key, such as a mode, keeps runs of neighbours together, and so fits many rows by accident.
+            likely = share >= (np.clip(20 * chance, 0.5, 0.9) if self.declared else 0.95)
             if likely and beyond_chance(np.full(hits.sum(), chance), trials, FALSE_ALARMS / tried):
                 return not self._repeats_the_past(formula, np.flatnonzero(hits), slack)
         return False

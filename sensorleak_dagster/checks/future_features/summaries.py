@@ -12,7 +12,7 @@ from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.checks.common.coincidence import FALSE_ALARMS, beyond_chance
 from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.future_features.shifts import lags
-from sensorleak_dagster.checks.future_features.streams import Streams, spread, streams_of
+from sensorleak_dagster.checks.future_features.streams import LONGEST_SHIFT, Streams, spread
 from sensorleak_dagster.wording import quote
 
 # From short to long, each with its length and the shift that puts its start on a boundary of that length.
@@ -174,6 +174,11 @@ def _is_summary(groups: _Groups, feature: int, source: int, name: str, budget: f
     # Statistics of train rows alone, as an honest encoder takes, fit just the groups that have no others.
     if (heldout & known).sum() >= 3 and matches[heldout & known].mean() < share / 3:
         return False
+    # Any smoothing of a sensor that rests equals it there, so runs must also match where the sensor moves.
+    moving = known & (own["minimum"] < own["maximum"])
+    by_runs = groups.period is None and name in ("sum", "mean")
+    if by_runs and (matches[moving].mean() < _MOST or _is_trailing(groups, feature, source, name)):
+        return False
     # One value has no deviation yet.
     telling = matches & ((np.abs(groups.at_first(source)[name] - values) > slack) | (name == "standard deviation"))
     chances = _chances(groups, feature, source, name, own, slack)
@@ -188,9 +193,19 @@ def _is_summary(groups: _Groups, feature: int, source: int, name: str, budget: f
     if not len(chances) or not beyond_chance(chances, trials, budget):
         return False
     # Last period's summary of a column is this period's summary of its lag.
-    sequences = (streams, streams_of(streams.splits, streams.splits.policy.stream_columns))
-    lag = max(rows for each in sequences if len(each.time) for rows in lags(each, source).values())
+    lag = max(lags(streams, source).values())
     return name == "count" or lag < np.median(end - first) - 1 or lag == 0
+
+
+def _is_trailing(groups: _Groups, feature: int, source: int, name: str) -> bool:
+    """Whether a trailing window gives the feature. Where that rests for its own width, it is its run's summary too."""
+    streams, first = groups.streams, groups.bounds[0]
+    widths = np.arange(1, LONGEST_SHIFT + 1)
+    earlier = first[:, None] + 1 - widths
+    sums = np.where(earlier >= streams.first[first, None], streams.values[earlier.clip(0), source], np.nan).cumsum(1)
+    errors = np.abs((sums if name == "sum" else sums / widths) - streams.values[first, feature, None])
+    fits = (errors <= streams.slack(feature, source, 2))[streams.values[first, feature] != 0]
+    return bool((fits[:, 1:].mean(axis=0) >= _MOST).any())
 
 
 def _chances(
@@ -211,6 +226,8 @@ def _chances(
         return np.where(_is_limit(groups, source, own[name]), 1, np.maximum(2 * slack, step) / deviation / 2)
     scale = rows if name == "sum" else 1
     plain = np.any([np.abs(own[name] - own[extreme]) <= slack for extreme in ("minimum", "maximum")], axis=0)
+    # Changes add up to 0 and standard scores have a deviation of 1, whatever an idle column beside them holds.
+    plain |= np.abs(own[name] - (name == "standard deviation")) <= slack
     # A cycle averages to its centre line.
     plain |= (rows > 3) & (np.abs(own["mean"] - (own["minimum"] + own["maximum"]) / 2) * scale <= slack)
     return np.where(plain, 1, np.maximum(2 * slack / scale, step / rows) * np.sqrt(rows / (2 * math.pi)) / deviation)

@@ -140,10 +140,12 @@ def _reads_ahead(every: _Windows, feature: int, source: int, summed: bool, first
     slack = streams.slack(feature, source, np.sqrt(scale))
     formula = every.at(streams.row, first, last, source)[int(summed)]
     # On smooth stretches the window is also its middle value, the present one, or a trailing window.
+    # Where the sensor rests, it is also a window that ends sooner.
     rivals = (
         scale * values,
         scale * streams.shifted(values, (first + last) // 2),
         every.at(streams.row, 1 - width, 0, source)[int(summed)],
+        every.at(streams.row, first, last - 1, source)[int(summed)],
     )
     telling = ~np.any([np.abs(formula - rival) <= 2 * slack for rival in rivals], axis=0) & ~np.isnan(values)
     newest, previous, older = (streams.shifted(values, last - back) for back in range(3))
