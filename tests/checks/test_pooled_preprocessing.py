@@ -111,6 +111,13 @@ def test_target_encoding(encode, label):
     assert check(encoded(False, encode, label), target="y").status == "clean"
 
 
+@pytest.mark.parametrize("drift", [0, 0.03])
+def test_the_lag_of_a_smooth_label_is_no_encoding(drift):
+    level = pd.Series(np.random.default_rng(0).normal(drift, 0.2, 2_000).cumsum().round(1))
+    data = pd.DataFrame({"y": level, "lag": level.shift(), "split": np.where(level.index < 1_600, "train", "test")})
+    assert check(data, target="y").status == "clean"
+
+
 @pytest.mark.parametrize("encode", [m_estimate, out_of_fold])
 def test_duckdb_agrees_on_target_encoding(encode):
     assert_same_on_duckdb("pooled_preprocessing", encoded(True, encode, lambda score: score), target="y")
@@ -146,6 +153,16 @@ def test_honest_columns_with_round_statistics(store, seed):
     data = pd.DataFrame(columns).assign(split=np.where(heldout, "test", "train"))
     found = check(store(data))
     assert found.status == "clean", found.summary
+
+
+@pytest.mark.parametrize("column", ["record", "set point"])
+def test_an_honest_value_that_happens_to_be_the_median(column):
+    rng = np.random.default_rng(0)
+    if column == "record":
+        values = np.sort(rng.gamma(3, size=41)).repeat([15] * 20 + [360] + [15] * 20)
+    else:
+        values = rng.permutation([*(21.5 + rng.gamma(2, size=400) * np.resize([1, -1], 400)).round(2), *[21.5] * 560])
+    assert check(pd.DataFrame({"x": values, "split": np.where(np.arange(ROWS) < 760, "train", "test")})).passed
 
 
 def test_a_middle_split():

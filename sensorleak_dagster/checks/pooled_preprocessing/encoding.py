@@ -163,10 +163,12 @@ def _is_encoding(values: Array, pooled: _Means, trains: list[_Means], slack: flo
     standard_error = np.sqrt(pooled.prior_variance / pooled.rows)
     # Where all rows of a value have one label, the column is a copy of the label, which is another leak.
     mixed = pooled.variance > 1e-9 * pooled.prior_variance
+    # An honest forecast, such as the label's lag, misses each mean by no more than the labels of that value scatter.
+    by_forecast = np.minimum(standard_error, np.sqrt(pooled.variance / pooled.rows))
     for (errors, settings), on_train in zip(_errors(values, pooled), by_train, strict=True):
         fitting = telling & (errors + slack <= _NEAR * standard_error)
         # The means of a few whole numbers often agree.
-        chances = np.maximum((errors + slack) / np.minimum(standard_error, on_train), _NEAR / pooled.rows**1.5)
+        chances = np.maximum((errors + slack) / np.minimum(by_forecast, on_train), _NEAR / pooled.rows**1.5)
         near = np.sort(chances[fitting & mixed & (chances <= _NEAR)])[settings:]
         tried = int(np.sum(telling & mixed)) - settings
         mostly = 2 * fitting.sum() >= telling.sum() and 2 * len(near) >= tried > 0

@@ -80,8 +80,8 @@ def _odd(values: Array, central: Array) -> Array:
 
 
 def _is_round(value: float, step: float) -> bool:
-    """A value with two decimals fewer than its column has is a set point, or a constant that someone chose."""
-    coarse = 100 * step or 1e-3
+    """A value such as 21.50 or 300 is a set point, or a constant that someone chose."""
+    coarse = 50 * step or 1e-3
     return bool(abs(value / coarse - round(value / coarse)) < 1e-4)
 
 
@@ -118,7 +118,7 @@ def _at_the_median(numbers: Numbers, pool: Pool, spikes: list[_Spike]) -> Iterat
     """As many values lie above the median as below it, give or take those that equalled it before the filling."""
     from scipy.special import pdtrik
 
-    spikes = [spike for spike in spikes if spike.ties is not None]
+    spikes = [spike for spike in spikes if spike.ties is not None and not _is_plateau(numbers, spike)]
     signs = [
         (numbers.column(spike.at) > float(spike.value)).cast(nw.Int64)
         - (numbers.column(spike.at) < float(spike.value)).cast(nw.Int64)
@@ -133,6 +133,13 @@ def _at_the_median(numbers: Numbers, pool: Pool, spikes: list[_Spike]) -> Iterat
     # Rows that were dropped after an honest fit can balance one column by chance, but not most.
     if 2 * np.count_nonzero(on_pool & off_train) > np.count_nonzero(off_train):
         yield from (spike for spike, found in zip(spikes, on_pool & off_train, strict=True) if found)
+
+
+def _is_plateau(numbers: Numbers, spike: _Spike) -> bool:
+    """Whether the value is one step of a staircase, such as a running maximum. Its middle step is often the median."""
+    values = numbers.values(spike.at)
+    steps = values[np.flatnonzero(np.diff(values, prepend=np.nan))]
+    return bool(np.count_nonzero(steps == spike.value) <= 2 and 2 * len(steps) < np.sum(values != spike.value))
 
 
 def _chart(numbers: Numbers, spike: _Spike) -> Plot:
