@@ -41,6 +41,7 @@ LEAKS = {
     "jittered number": (AMOUNT, AMOUNT + NOISE / 5, "near_copy"),
     "logarithm": (AMOUNT, -np.log(AMOUNT), "monotone"),
     "bins": (AMOUNT, AMOUNT // 50, "monotone"),
+    "named bins": (AMOUNT, pd.qcut(AMOUNT, 3, ["low", "middling", "high"]), "monotone"),
     "unrounded": (AMOUNT.round(), AMOUNT, "monotone"),
     "repair cost": (FAILED, AMOUNT.where(HALF & (FAILED == 1)), "filled_for_outcome"),
     "repair note": (FAILED, STATE.where(FAILED == 1, ""), "filled_for_outcome"),
@@ -97,6 +98,12 @@ def test_the_previous_label_is_honest(label, policy):
     data = table(label, previous=pd.Series(label).shift()).assign(x0=np.arange(ROWS) if policy else NOISE)
     assert check(data, **policy).status == "clean"
     assert check(data.assign(previous=label), **policy).columns == ["previous"]
+
+
+def test_a_blurred_copy_of_a_persistent_number_is_closer_than_its_lag():
+    level = NOISE.cumsum()
+    data = table(level, previous=level.shift(), blurred=level + NOISE[::-1].to_numpy() / 100, time=np.arange(ROWS))
+    assert mechanisms(check(data, time="time")) == {"blurred": "near_copy"}
 
 
 def test_four_subjects_are_too_few_to_blame_a_trait():

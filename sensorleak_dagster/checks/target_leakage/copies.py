@@ -19,6 +19,8 @@ BLUR_OF_NUMBERS, BLUR_OF_CLASSES = 0.02, 0.06
 # The label's very values need less evidence, as few columns hold only those.
 _LITERAL_CHANCE = 0.02
 _LEAST_ROWS = 4
+# A blurred copy of a number is this many times closer to it than an honest lag is.
+_CLOSER_THAN_LAG = 10
 
 Verdict = tuple[str, str] | None
 
@@ -27,7 +29,7 @@ def copies(rows: Labelled) -> Iterator[Culprit]:
     by_label = np.argsort(rows.y, kind="stable")
     position = {column: index for index, column in enumerate(rows.numeric)}
     for column in rows.features:
-        values = rows.matrix[:, position[column]] if column in position else _as_numbers(rows.rows[column])
+        values = rows.matrix[:, position[column]] if column in position else _as_numbers(rows, column)
         if values is None:
             continue
         kept = by_label[~np.isnan(values[by_label])]
@@ -39,17 +41,22 @@ def copies(rows: Labelled) -> Iterator[Culprit]:
         elif rows.labels:
             verdict = _recoded_class(rows, x, y) or (_blurred_class(rows, x, y) if column in position else None)
         else:
-            verdict = _monotone(rows, x, y) or (_blurred_number(rows, x, y) if column in position else None)
+            verdict = _monotone(rows, x, y, is_text=rows.rows[column].dtype == pl.String)
+            verdict = verdict or (_blurred_number(rows, x, y) if column in position else None)
         if verdict:
             chart = partial(rows.scatter, column, values) if column in position else None
             yield Culprit(column, verdict[0], f"{verdict[1]} {quote(rows.target.column)}", chart)
 
 
-def _as_numbers(values: pl.Series) -> Array | None:
-    """Times as ticks, and texts as their places in the alphabet."""
+def _as_numbers(rows: Labelled, column: str) -> Array | None:
+    """Times as ticks, and texts as their places in the order of their first labels."""
+    values = rows.rows[column]
     if values.dtype.is_temporal():
         return values.to_physical().cast(pl.Float64).to_numpy()
-    return values.rank("dense").cast(pl.Float64).to_numpy() if values.dtype == pl.String else None
+    if values.dtype != pl.String:
+        return None
+    texts = values.gather(np.argsort(rows.y, kind="stable")).drop_nulls().unique(maintain_order=True)
+    return values.cast(pl.Enum(texts)).to_physical().cast(pl.Float64).to_numpy()
 
 
 def _group_sizes(ordered: Array) -> Array:
@@ -108,7 +115,7 @@ def _blurred_class(rows: Labelled, x: Array, y: Array) -> Verdict:
     return None
 
 
-def _monotone(rows: Labelled, x: Array, y: Array) -> Verdict:
+def _monotone(rows: Labelled, x: Array, y: Array, *, is_text: bool) -> Verdict:
     """No two rows are ordered one way by the feature and the other way by the label."""
     sizes = _group_sizes(y)
     starts = np.cumsum(sizes) - sizes
@@ -121,7 +128,9 @@ def _monotone(rows: Labelled, x: Array, y: Array) -> Verdict:
         return None
     if rows.only_rises and np.abs(np.corrcoef(x, y)[0, 1]) < 1 - 1e-12:
         return None
-    unlikely = rows.unlikely(math.log(2) - min(log_orderings(sizes), log_orderings(value_sizes)))
+    # Numbers may rise or fall with the label. Texts, such as the names of its bins, may come in any order.
+    log_orders = math.lgamma(len(value_sizes) + 1) if is_text else math.log(2)
+    unlikely = rows.unlikely(log_orders - min(log_orderings(sizes), log_orderings(value_sizes)))
     return ("monotone", "{is} a monotone function of") if unlikely else None
 
 
@@ -133,13 +142,16 @@ def _blurred_number(rows: Labelled, x: Array, y: Array) -> Verdict:
         return None
     x, y = x[telling], y[telling]
     equal = np.mean(np.abs(x - y) <= 1e-6 * np.abs(y))
-    if equal >= 0.5 and len(sizes) * 10 > len(y):
+    if equal >= 0.5 and len(sizes) * 10 > len(y) and not rows.persists:
         verdict = "near_copy", f"{{is}}, in {equal:.0%} of rows, a copy of"
-    elif _unexplained(x, y) <= BLUR_OF_NUMBERS and _unexplained(_ranks(x), _ranks(y)) <= 5 * BLUR_OF_NUMBERS:
+    elif (
+        _unexplained(x, y) <= min(BLUR_OF_NUMBERS, rows.error_of_lag / _CLOSER_THAN_LAG)
+        and _unexplained(_ranks(x), _ranks(y)) <= 5 * BLUR_OF_NUMBERS
+    ):
         verdict = "near_copy", "{is}, but for slight noise, a copy of"
     else:
         return None
-    return verdict if not rows.persists and rows.unlikely((len(y) - 2) * math.log(BLUR_OF_NUMBERS * 5)) else None
+    return verdict if rows.unlikely((len(y) - 2) * math.log(BLUR_OF_NUMBERS * 5)) else None
 
 
 def _ranks(values: Array) -> Array:

@@ -68,6 +68,11 @@ class Labelled:
         return self._change < _PERSISTENT and not merely_sorted
 
     @cached_property
+    def error_of_lag(self) -> float:
+        """The usual step from one numeric label to the next, as a share of their spread."""
+        return float(np.median(np.abs(np.diff(self.y))) / self.y.std()) if self.persists else 1
+
+    @cached_property
     def only_rises(self) -> bool:
         """Whether the label is a running total or a countdown, and so a monotone function of any clock."""
         steps = np.diff(self.y)
