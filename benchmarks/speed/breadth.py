@@ -18,7 +18,8 @@ from benchmarks.speed.tables import ROLES, SHAPES
 from sensorleak_dagster import LeakageInputError, Policy, audit, make_split
 
 POLICY = Policy(**ROLES, batch="lot", known_at={"x1": "time"})
-once_or_twice = partial(best_seconds, repeats=2, patience=2.0)
+once_or_twice = partial(best_seconds, repeats=2, patience=1.0)
+logging.disable(logging.WARNING)
 
 
 def build(shape, rows):
@@ -108,7 +109,6 @@ def interfaces(sizes):
 
 
 def main(topic, *sizes):
-    logging.disable(logging.WARNING)
     sizes = [int(size) for size in sizes]
     if topic == "shapes":
         compare({shape: (shape, *(sizes or [10**6])) for shape in SHAPES if shape not in ("honest", "random")})

@@ -18,9 +18,11 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.speed.beside_peers import CHECKS
-from benchmarks.speed.measuring import best_seconds, forget_peak_memory, memory_mb, print_header, print_row
+from benchmarks.speed.measuring import memory_mb, print_header, print_row
 from benchmarks.speed.tables import ROLES, readings, split_at_random
-from sensorleak_dagster import Policy, audit
+from sensorleak_dagster import Policy
+from sensorleak_dagster.auditing import choose_checks, run_checks
+from sensorleak_dagster.data.splits import Splits
 
 CAP_MB = 4_000
 MASTER = "spark://127.0.0.1:17077"
@@ -72,7 +74,7 @@ def spark_cluster():
         yield stack.enter_context(builder.config("spark.sql.shuffle.partitions", 16).getOrCreate())
 
 
-def run_checks(engine, folder):
+def audit_under_cap(engine, folder):
     threading.Thread(target=end_at_cap, daemon=True).start()
     with ExitStack() as stack:
         data = folder
@@ -84,25 +86,19 @@ def run_checks(engine, folder):
             )
         elif engine == "spark":
             data = stack.enter_context(spark_cluster()).read.parquet(folder)
-        print_header("Check", "Affected rows", "Seconds", "Peak memory of the Python process (MB)")
-        for checks in [*([check] for check in CHECKS[:5]), *[CHECKS[:5]] * (engine == "polars")]:
-            forget_peak_memory()
-            reports = []
-            seconds = best_seconds(
-                lambda checks=checks, reports=reports: reports.append(audit(data, Policy(**ROLES), checks=checks)),
-                repeats=1,
-            )
-            findings = reports.pop().findings
-            assert all(finding.status == "leak" for finding in findings), findings
-            title, rows = (f"`{checks[0]}`", f"{findings[0].affected_rows:,}") if len(checks) == 1 else ("all five", "")
-            del findings
-            print_row(title, rows, seconds, round(memory_mb("VmHWM")))
+        print_header("Check", "Affected rows", "Seconds", "Peak memory of the Python process so far (MB)")
+        policy, start, findings = Policy(**ROLES), time.perf_counter(), []
+        for finding in run_checks(Splits(data, policy), choose_checks(policy, CHECKS[:5])[0]):
+            findings.append(finding)
+            seconds, start = time.perf_counter() - start, time.perf_counter()
+            print_row(f"`{finding.check}`", f"{finding.affected_rows:,}", seconds, round(memory_mb("VmHWM")))
+        assert all(finding.status == "leak" for finding in findings), findings
 
 
 def main(engine, millions=50):
     with tempfile.TemporaryDirectory() as folder:
         write_parts(folder, int(millions))
-        process = get_context("spawn").Process(target=run_checks, args=(engine, folder))
+        process = get_context("spawn").Process(target=audit_under_cap, args=(engine, folder))
         process.start()
         process.join()
     sys.exit(process.exitcode)
