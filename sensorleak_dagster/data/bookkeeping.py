@@ -22,7 +22,7 @@ _FEWEST_NUMBERED_TWICE = 20
 
 def head_rows(data: Columns, columns: Sequence[str]) -> pl.DataFrame:
     """A few rows from which to guess what is worth verifying."""
-    return data.collect(data.frame(*columns).select(columns).head(HEAD_ROWS))
+    return data.collect(data.frame(*columns).head(HEAD_ROWS))[:, list(columns)]
 
 
 def bookkeeping_columns(data: Columns) -> list[str]:
@@ -54,13 +54,13 @@ def _is_bookkeeping(data: Columns, head: pl.Series) -> bool:
         return not _is_prose(head) and _never_crosses(data, head)
     if not head.dtype.is_numeric():
         return False
-    numbers = head.cast(pl.Float64).to_numpy()
+    numbers = head.to_numpy().astype(float)
     low, high = numbers.min(), numbers.max()
     if any(_EPOCH_SECONDS[0] <= low / scale and high / scale <= _EPOCH_SECONDS[1] for scale in (1, 1e3, 1e6, 1e9)):
         return True
     # A table of several splits may number each from zero, so values can come once per split.
-    unrepeated = head.n_unique() * data.cells >= len(head)
-    return unrepeated and bool((numbers == numbers.round()).all()) and _numbers_rows(data, head)
+    whole = bool((numbers == numbers.round()).all())
+    return whole and head.n_unique() * data.cells >= len(head) and _numbers_rows(data, head)
 
 
 def _is_prose(head: pl.Series) -> bool:

@@ -123,7 +123,7 @@ class Columns:
         names = list(dict.fromkeys(columns))
         if not self.in_memory:
             return self._settle(names)
-        if missing := [name for name in names if name not in self._settled]:
+        if missing := [name for name in names if name not in self._settled and not self._take_as_it_is(name)]:
             # The streaming engine would cut columns into pieces, and copy those that need no change.
             self._settled.update(self._settle(missing).to_native().collect(engine="in-memory").to_dict())
         return nw.from_native(pl.DataFrame({name: self._settled[name] for name in names}).lazy())
@@ -138,14 +138,24 @@ class Columns:
             self._shared[key] = compute()
         return self._shared[key]
 
+    def _take_as_it_is(self, name: str) -> bool:
+        """Most features of a lone table need no change, and an expression for each would slow a wide one."""
+        table = self.tables[0]
+        if len(self.tables) > 1 or type(table) is not MemoryTable or name in self._recipes or name == ROW:
+            return False
+        _refuse_pattern(name)
+        values = table.series(name)
+        if values.dtype.is_integer() or (values.dtype.is_float() and not values.is_nan().any()):
+            self._settled[name] = values
+        return name in self._settled
+
     def _name(self, form: str, column: str) -> str:
         return f"__sl_{form}_{self.tables[0].columns.index(column)}"
 
     def _settle(self, names: Sequence[str]) -> Frame:
         for name in names:
             if name != ROW and name not in self._recipes:
-                if name == "*" or (name.startswith("^") and name.endswith("$")):
-                    raise LeakageInputError(f"Polars reads the column name {quote(name)} as a pattern. Rename it.")
+                _refuse_pattern(name)
                 self._recipes[name] = value_recipe(self.tables, name)
         recipes = {name: self._recipes[name] for name in names if name != ROW}
         sources = {name: recipe.source for name, recipe in recipes.items() if recipe.source is not None}
@@ -160,6 +170,11 @@ class Columns:
             }
             parts.append(part.with_columns(**settled).select(*names))
         return parts[0] if len(parts) == 1 else nw.concat(parts)
+
+
+def _refuse_pattern(name: str) -> None:
+    if name == "*" or (name.startswith("^") and name.endswith("$")):
+        raise LeakageInputError(f"Polars reads the column name {quote(name)} as a pattern. Rename it.")
 
 
 def require_column(table: Table, column: str, role: str, where: str) -> None:
