@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 from sensorleak_dagster import LeakageInputError, Policy, audit, make_split
 from sensorleak_dagster.checks.common.workers import run_all
-from sensorleak_dagster.checks.score_gap import trials
+from sensorleak_dagster.checks.score_gap import neighbourhoods, trials
 from tests.splitting.cases import at_random, no_group_effect, offset_subjects, smartwatch
 from tests.support import fifth, finding
 
@@ -131,6 +131,20 @@ def test_a_sample_keeps_the_neighbours_that_leak_and_is_the_same_on_duckdb(monke
     assert found.metrics["given_score"] > 0.85
     assert "of 40,000" in found.summary
     assert gap(duckdb.from_df(table), **SUBJECTS) == found
+
+
+def test_stretches_of_a_long_recording_keep_the_leak(monkeypatch):
+    monkeypatch.setattr(neighbourhoods, "MOST_SORTED", 5_000)
+    rng = np.random.default_rng(0)
+    episode = np.arange(60_000) // 30
+    table = at_random(
+        pd.DataFrame(rng.normal(size=(2_000, 3))[episode] + rng.normal(0, 0.01, (60_000, 3))).add_prefix("x")
+    )
+    table = table.assign(time=table.index, label=rng.integers(2, size=2_000)[episode])
+    found = gap(table, time="time", target="label")
+    assert found.status == "leak"
+    assert found.metrics["given_score"] > 0.9 > 0.7 > found.metrics["honest_score"]
+    assert gap(duckdb.from_df(table), time="time", target="label") == found
 
 
 def test_spark_draws_the_same_sample(spark, tmp_path, monkeypatch):

@@ -12,6 +12,8 @@ from sensorleak_dagster.data.tables import ROW
 
 RUN_ROWS = 20
 ROWS_PER_UNIT = 100
+MOST_SORTED = 500_000
+_STRETCHES, _FEWEST_STRETCHES = 400, 20
 # However rare the held-out rows, this share of the draw goes to the units and runs that hold some.
 _LEAST_HELDOUT = 0.2
 # Multiples of the golden ratio cover a range evenly, and fall in step with no period in the data.
@@ -25,9 +27,22 @@ def neighbourhoods(splits: Splits, rows: Frame, units: Sequence[str], order: Seq
     if units:
         count = splits.collect(rows.select(units).unique().select(nw.len())).item()
         rows = _some(splits, rows, units, most / min(splits.rows / max(count, 1), ROWS_PER_UNIT))
+    if splits.rows > MOST_SORTED:
+        rows = _some_stretches(splits, rows)
     position = nw.col(_ONE).cum_sum().over(order_by=list(dict.fromkeys([*units, *order, *splits.table_order])))
     runs = rows.with_columns(position.cast(nw.Int64).alias(_RUN)).select(CELL, ROW, _HELD, nw.col(_RUN) // RUN_ROWS)
     return splits.collect(_some(splits, splits.engine.keep(runs), [_RUN], most / RUN_ROWS).select(CELL, ROW))
+
+
+def _some_stretches(splits: Splits, rows: Frame) -> Frame:
+    """Few enough rows to sort, from stretches all along the time or, without one, the table."""
+    column = splits.policy.time or splits.policy.window_start
+    along = nw.col(splits.times(column)[1][0] if column else ROW).cast(nw.Float64)
+    size, first, last = splits.collect(rows.select(nw.len(), first=along.min(), last=along.max())).row(0)
+    if size <= MOST_SORTED or first == last:
+        return rows
+    rows = rows.with_columns(((along - first) / (last - first) * _STRETCHES).floor().alias(_RUN))
+    return _some(splits, rows, [_RUN], max(_STRETCHES * MOST_SORTED / size, _FEWEST_STRETCHES))
 
 
 def _some(splits: Splits, rows: Frame, by: Sequence[str], wanted: float) -> Frame:

@@ -11,6 +11,7 @@ import polars as pl
 
 from sensorleak_dagster import geo
 from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.checks.common.numeric import evenly
 from sensorleak_dagster.checks.common.scoring import MOST_GIVEN_FOLDS, CannotScore, Score, Task, as_numbers
 from sensorleak_dagster.checks.common.workers import run_all
 from sensorleak_dagster.checks.score_gap.neighbourhoods import neighbourhoods
@@ -31,6 +32,8 @@ _WORK = 350_000
 _RANDOM_THRESHOLD_EFFORT = 0.2
 _STRETCHES_PER_FOLD = 4
 _SQUARE_RADII = 10
+# The splitter looks for copies in every fold, and this many features tell rows apart.
+_MOST_COMPARED = 64
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,10 @@ def run_trial(task: Task, goals: tuple[str, ...], trials: int) -> Trial:
     rows = _sample(task, policy, most)
     inputs, labels = task.examples(rows)
     given = task.given_folds(rows)
-    splitter = Splitter(rows.select(*dict.fromkeys([*policy.role_columns, *task.features])), policy)
+    compared = evenly(task.features, _MOST_COMPARED)
+    splitter = Splitter(
+        rows.select(*dict.fromkeys([*policy.role_columns, *compared])), policy.replace(features=compared)
+    )
     honest = _honest_folds(splitter)
     random = _random_folds(honest, rows.height)
 
