@@ -25,7 +25,8 @@ logging.disable(logging.WARNING)
 def build(shape, rows):
     make, changes = SHAPES[shape]
     table = make(rows)
-    return table.assign(lot=table.index % 7), POLICY.replace(**changes)
+    own_lots = 7 * (table["split"] == "test") if shape == "honest" else 0
+    return table.assign(lot=table.index % 7 + own_lots), POLICY.replace(**changes)
 
 
 def measure(shape, rows):
