@@ -62,11 +62,6 @@ def nearest(values: Array, queries: Array, allowed: Array) -> Array:
     return np.where(allowed, (values**2).sum(axis=1) - 2 * values[queries] @ values.T, np.inf).argmin(axis=1)
 
 
-def codes(rows: pl.DataFrame, *keys: pl.Expr | str) -> Array:
-    """Number the combinations of `keys` from 0, in their order."""
-    return rows.select(pl.struct(keys).rank("dense").cast(pl.Int32) - 1).to_series().to_numpy()
-
-
 def _fill_values(values: Array) -> Iterator[Array]:
     """The lowest and then the highest value of each column where it is a code such as -999, far from all others."""
     for sign in (1, -1):

@@ -66,9 +66,8 @@ def seeded_clone(estimator: Any, seed: int = 0) -> Any:
 
 
 def describe_failure(what: str, error: Exception) -> str:
-    return (
-        f"{what} failed with {quote(type(error).__name__)}: `{' '.join(str(error).replace('`', ' ').split())[:300]}`."
-    )
+    message = quote(" ".join(str(error).split()), longest=300)
+    return f"{what} failed with {quote(type(error).__name__)}: {message}."
 
 
 class Task:

@@ -17,12 +17,13 @@ from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.common.counting import ROWS
 from sensorleak_dagster.checks.common.matches import FALSE_ALARMS, crosses, is_heldout, sampling_note
 from sensorleak_dagster.checks.common.numeric import evenly
-from sensorleak_dagster.checks.common.points import as_points, codes, nearest, point_features
+from sensorleak_dagster.checks.common.points import as_points, nearest, point_features
 from sensorleak_dagster.checks.common.spanning import GROUP, Spanning
 from sensorleak_dagster.checks.hidden_groups.groupings import Grouping, groupings
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.targets import target_of
+from sensorleak_dagster.splitting.groups import codes
 from sensorleak_dagster.wording import count, listing, quote
 
 SAMPLE_ROWS = 5_000
@@ -123,7 +124,7 @@ class _Search:
         rows = self._rows(grouping).with_columns(grouping.groups.alias(GROUP)).drop_nulls(GROUP)
         # Text is put in the order of its numbers, in which `t9` comes before `t10`.
         order = [pl.col(GROUP).str.len_bytes().alias(CELL)] * (rows[GROUP].dtype == pl.String)
-        groups, cells = codes(rows, *order, GROUP), rows[CELL].to_numpy()
+        groups, cells = codes(*rows.select(*order, GROUP)), rows[CELL].to_numpy()
         spanning = rows.filter(pl.col(CELL).n_unique().over(GROUP) > 1)[GROUP].unique()
         queries = np.flatnonzero(is_heldout(self.splits, cells) & rows[GROUP].is_in(spanning.implode()).to_numpy())
         if len(spanning) < 2 or not len(queries):
@@ -132,7 +133,7 @@ class _Search:
         allowed = crosses(self.splits, cells[queries, None], cells)
         # Where the declared entities explain the likeness, it is theirs to report.
         for key in self.declared:
-            allowed &= (entities := codes(rows, *key))[queries, None] != entities
+            allowed &= (entities := codes(*rows.select(key)))[queries, None] != entities
         same = allowed & (groups[queries, None] == groups)
         usable = same.any(axis=1)
         values = self._values(rows, grouping, groups)
@@ -141,7 +142,7 @@ class _Search:
         queries, allowed, same = queries[usable], allowed[usable], same[usable]
         near = nearest(values, queries, allowed)
         if self.classes:
-            allowed &= (classes := codes(rows, *self.classes))[near, None] == classes
+            allowed &= (classes := codes(*rows.select(self.classes)))[near, None] == classes
         chance = np.count_nonzero(same & allowed, axis=1) / np.count_nonzero(allowed, axis=1)
         own, met = groups[queries], groups[near]
         # Each group weighs the same, so that one common value, such as an error code, does not speak for the rest.

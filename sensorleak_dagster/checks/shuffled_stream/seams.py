@@ -14,11 +14,12 @@ import polars as pl
 from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.checks.common.matches import FALSE_ALARMS, crosses, is_heldout
 from sensorleak_dagster.checks.common.numeric import evenly
-from sensorleak_dagster.checks.common.points import Points, as_points, codes, nearest, point_features
+from sensorleak_dagster.checks.common.points import Points, as_points, nearest, point_features
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW
 from sensorleak_dagster.data.targets import target_of
+from sensorleak_dagster.splitting.groups import codes
 
 STRETCHES, STRETCH_ROWS = 5, 4_000
 MOST_SEAMS = 1_000
@@ -55,9 +56,9 @@ class Seams:
         taken, stretch = self._choose_stretches()
         self.rows = splits.collect(frame.filter(taken)).sort(*stream, *splits.table_order)
         self._cells = self.rows[CELL].to_numpy()
-        self._streams = self._classes = codes(self.rows, stretch, *stream)
+        self._streams = self._classes = codes(*self.rows.select(stretch, *stream))
         if self._target and self._target.kind == "classes":
-            self._classes = codes(self.rows, stretch, *stream, *labels)
+            self._classes = codes(*self.rows.select(stretch, *stream, *labels))
         self.tried = np.flatnonzero(is_heldout(splits, self._cells))
         self.own, self.other = self._by_position() if self.one_table else self._by_value()
 
