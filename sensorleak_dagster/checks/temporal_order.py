@@ -88,18 +88,21 @@ class _Order:
     def early(self, pair: Pair, key: Sequence[str]) -> _Early | None:
         splits, ids = self.splits, self.splits.ids(*key)
         heldout = splits.frame(ROW, self.time, *ids).filter(pair.is_heldout)
-        train = self.spans(ids).filter(pair.is_train).select(*ids, train_cell=nw.col(CELL), training_end=nw.col("last"))
         if ids:
+            train = self.spans(ids).filter(pair.is_train)
+            train = train.select(*ids, train_cell=nw.col(CELL), training_end=nw.col("last"))
             latest = train.filter(nw.col("training_end") == nw.col("training_end").max().over(*ids))
             ends = latest.group_by(*ids).agg(nw.col("train_cell", "training_end").max())
             rows = heldout.join(ends, on=ids).filter(nw.col(self.time) <= nw.col("training_end") + self.margin)
         else:
-            end = splits.collect(train).sort("training_end", "train_cell").tail(1)
-            if end.is_empty():
+            time, train = nw.col(self.time), splits.frame(self.time).filter(pair.is_train)
+            if (end := splits.collect(train.select(time.max())).item()) is None:
                 return None
-            dtype = heldout.collect_schema()[self.time]
-            rows = heldout.filter(nw.col(self.time) <= end["training_end"].item() + self.margin).with_columns(
-                train_cell=nw.lit(end["train_cell"].item()), training_end=nw.lit(end["training_end"].item(), dtype)
+            cell = pair.train[0]
+            if len(pair.train) > 1:
+                cell = splits.collect(train.filter(time == end).select(nw.col(CELL).max())).item()
+            rows = heldout.filter(time <= end + self.margin).with_columns(
+                train_cell=nw.lit(cell), training_end=nw.lit(end, splits.dtypes(self.time)[self.time])
             )
         return _Early(pair, ids, splits.engine.keep(rows))
 

@@ -128,6 +128,10 @@ class Columns:
             self._settled.update(self._settle(missing).to_native().collect(engine="in-memory").to_dict())
         return nw.from_native(pl.DataFrame({name: self._settled[name] for name in names}).lazy())
 
+    def known_complete(self, *columns: str) -> bool:
+        """Whether it is plain, without a scan, that `columns` have no null."""
+        return all(name in self._settled and not self._settled[name].has_nulls() for name in columns)
+
     def collect(self, frame: Frame) -> pl.DataFrame:
         """Bring a reduced result into this process. Unless sorted, its rows come in any order."""
         return self.engine.collect(frame)

@@ -37,6 +37,8 @@ def count_affected(splits: Splits, flagged: Sequence[Frame], groups: Sequence[st
 
 def count_missing(splits: Splits, settled: Mapping[str, str]) -> Missing:
     """Rows with a null in any of the settled columns, given with the columns that they come from."""
+    if splits.known_complete(*settled):
+        return Missing()
     absent = nw.any_horizontal(*(nw.col(name).is_null() for name in settled), ignore_nulls=False)
     nulls = {name: nw.col(name).is_null().cast(nw.Int64).sum() for name in settled}
     by_cell = splits.collect(splits.frame(*settled).filter(absent).group_by(CELL).agg(nw.len(), **nulls))
