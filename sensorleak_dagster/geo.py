@@ -38,4 +38,4 @@ def tree(vectors: Floats) -> "cKDTree[None, None]":
     """A k-d tree that is quick to build."""
     from scipy.spatial import cKDTree
 
-    return cKDTree(vectors, leafsize=32, balanced_tree=False, compact_nodes=False)
+    return cKDTree(vectors, leafsize=16, balanced_tree=False, compact_nodes=False)

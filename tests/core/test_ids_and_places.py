@@ -3,9 +3,10 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics.pairwise import haversine_distances
 
 from sensorleak_dagster import LeakageInputError
-from sensorleak_dagster.checks.spatial_proximity import sites
+from sensorleak_dagster.checks.spatial_proximity import distances, sites
 from sensorleak_dagster.data import tables
 from tests.support import fifth, finding
 
@@ -82,6 +83,30 @@ def test_distances_are_right_all_over_the_globe(one, other, km):
     found = places([one], [other])
     assert found.metrics["min_distance_km"] == pytest.approx(km, abs=1e-3)
     assert found.status == ("leak" if km < 1 else "clean")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_scattered_clusters_give_the_distances_of_all_pairs(seed, monkeypatch):
+    monkeypatch.setattr(distances, "_LEAST_SITES_A_THREAD", 50)
+    rng = np.random.default_rng(seed)
+    middle, spread = (rng.choice([0, 50, 89]), rng.choice([0, 179, 359])), 10.0 ** rng.integers(-2, 3)
+
+    def clusters(rows):
+        centres = rng.normal(middle, spread, (rng.integers(1, 6), 2))
+        points = rng.normal(rng.choice(centres, rows), spread * rng.choice([0.01, 0.3]))
+        return rng.choice(np.column_stack([points[:, 0].clip(-90, 90), points[:, 1] % 360]), rows)
+
+    train, test = clusters(900), clusters(300)
+    km = haversine_distances(np.radians(test), np.radians(train)) * 6371
+    radius = float(np.quantile(km, rng.choice([0, 0.001, 0.2])) * rng.uniform(0.8, 1.2)) + 1e-3
+    found = places(train, test, radius_km=radius)
+    of_sites = km.min(axis=1)[np.unique(test, axis=0, return_index=True)[1]]
+    assert found.affected_rows == (km <= radius).any(axis=1).sum()
+    assert found.metrics == pytest.approx(
+        {"pairs": (km <= radius).sum(), "min_distance_km": km.min(), "median_distance_km": np.median(of_sites)},
+        abs=1e-6,
+    )
+    assert len(found.details()) == found.metrics["pairs"]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 """Held-out rows measured near a place where train rows were."""
 
 import math
-import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 
@@ -20,7 +18,8 @@ from sensorleak_dagster.checks.common.counting import (
     gather_details,
     share_of_heldout,
 )
-from sensorleak_dagster.checks.spatial_proximity.sites import SiteBands, Sites
+from sensorleak_dagster.checks.spatial_proximity.distances import Sites, compare, facing
+from sensorleak_dagster.checks.spatial_proximity.sites import SiteBands
 from sensorleak_dagster.data.engines import first_rows
 from sensorleak_dagster.data.layout import CELL, Pair, among
 from sensorleak_dagster.data.splits import Splits
@@ -64,9 +63,9 @@ class SpatialProximity(Check):
         affected = affected_in(splits, rows_by_cell, nw.from_native(sites.lazy().drop(ROWS)))
         metrics: dict[str, float] = {"pairs": sum(each.pairs for each in near)}
         probes = np.concatenate([each.probes_km for each in results])
-        if np.isfinite(probes).any():
+        if len(probes):
             metrics["min_distance_km"] = min(each.least_km for each in results)
-            metrics["median_distance_km"] = float(np.median(probes[np.isfinite(probes)]))
+            metrics["median_distance_km"] = float(np.median(probes))
         columns = [str(splits.policy.lat), str(splits.policy.lon)]
         return Measurement(
             found=affected.rows > 0,
@@ -88,33 +87,18 @@ class _Search(SiteBands):
         self.radius = geo.chord(self.radius_km)
 
     def near(self, pair: Pair, band: int) -> _Near:
-        heldout = self.sites(band, pair.heldout)
-        probes = heldout.vectors[:: -(-len(heldout.vectors) // PROBES) or 1]
-        nearest, nearest_probes, pairs = np.full(len(heldout.vectors), np.inf), np.full(len(probes), np.inf), 0
-        for gap_km, other in self.nearest_first(band) if len(probes) else []:
-            if geo.chord(gap_km) > max(self.radius, nearest_probes.max()) * 1.001:
-                continue
-            train = self.sites(other, pair.train)
-            nearest_probes = np.minimum(nearest_probes, train.tree.query(probes, workers=-1)[0])
-            # Beyond the radius only the least distance matters, and a bound makes far sites cheap.
-            bound = max(self.radius, nearest_probes.min()) * 1.001
-            distances = train.tree.query(heldout.vectors, distance_upper_bound=bound, workers=-1)[0]
-            pairs += self._count_pairs(train, heldout, np.flatnonzero(distances <= self.radius))
-            nearest = np.minimum(nearest, distances)
-        within = nearest <= self.radius
+        heldout = self.sites(band, pair.heldout).in_order()
+        is_probe = np.arange(len(heldout)) % (-(-len(heldout) // PROBES) or 1) == 0
+        nearest, pairs = np.full(len(heldout), np.inf), 0
+        for gap_km, other in self.nearest_first(band) if heldout else []:
+            wanted = geo.chord(gap_km) <= max(self.radius, nearest[is_probe].max()) * 1.001
+            if wanted and (train := self.sites(other, pair.train)):
+                distances, found = compare(heldout, train, self.radius, is_probe)
+                nearest, pairs = np.minimum(nearest, distances), pairs + found
+        within, measured = nearest <= self.radius, np.isfinite(nearest)
         sites = heldout.table.filter(within).with_columns(distance_km=geo.kilometres(nearest[within]))
-        least = nearest.min(initial=np.inf)
-        least_km = float(geo.kilometres(least)) if np.isfinite(least) else math.inf
-        return _Near(pair, band, sites, pairs, least_km, geo.kilometres(nearest_probes[np.isfinite(nearest_probes)]))
-
-    def _count_pairs(self, train: Sites, heldout: Sites, near: np.ndarray) -> int:
-        def count_in(some: np.ndarray) -> int:
-            weights = (heldout.rows[some], train.rows)
-            return round(geo.tree(heldout.vectors[some]).count_neighbors(train.tree, self.radius, weights=weights))
-
-        cores = min(os.cpu_count() or 1, len(near) // PROBES + 1)
-        with ThreadPoolExecutor(cores) as threads:
-            return sum(threads.map(count_in, np.array_split(near, cores))) if len(near) else 0
+        least_km = float(geo.kilometres(nearest.min())) if measured.any() else math.inf
+        return _Near(pair, band, sites, pairs, least_km, geo.kilometres(nearest[is_probe & measured]))
 
     def _rows_at(self, sites: pl.DataFrame, cells: tuple[int, ...], limit: int | None) -> Sites:
         splits = self.splits
@@ -128,8 +112,8 @@ class _Search(SiteBands):
         heldout = self._rows_at(closest, near.pair.heldout, limit)
         reached = []
         for gap_km, band in self.nearest_first(near.band):
-            if geo.chord(gap_km) <= self.radius * 1.001:
-                sites = self.sites(band, near.pair.train)
+            if geo.chord(gap_km) <= self.radius * 1.001 and (sites := self.sites(band, near.pair.train)):
+                _, sites = facing(heldout, sites, self.radius)
                 around = sites.tree.query_ball_point(
                     np.unique(heldout.vectors, axis=0), self.radius, return_sorted=True
                 )

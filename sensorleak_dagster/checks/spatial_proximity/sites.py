@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import lru_cache
 
 import narwhals as nw
 import numpy as np
@@ -11,24 +10,12 @@ import polars as pl
 
 from sensorleak_dagster import geo
 from sensorleak_dagster.checks.common.counting import ROWS
+from sensorleak_dagster.checks.spatial_proximity.distances import Sites
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 
 MOST_SITES_AT_ONCE = 3_000_000
 _SAMPLE_ROWS = 100_000
-
-
-class Sites:
-    """The sites of one side in one band. `table` has `CELL`, the coordinates and `ROWS`."""
-
-    def __init__(self, table: pl.DataFrame, lat: str, lon: str) -> None:
-        self.table = table
-        self.vectors = geo.unit_vectors(table[lat].to_numpy(), table[lon].to_numpy())
-        self.rows = table[ROWS].to_numpy().astype(np.float64)
-
-    @cached_property
-    def tree(self) -> Any:
-        return geo.tree(self.vectors)
 
 
 class SiteBands:
@@ -64,6 +51,4 @@ class SiteBands:
         return self.splits.collect(rows.group_by(CELL, self.lat, self.lon).agg(nw.len().alias(ROWS)))
 
     def _sites(self, band: int, cells: tuple[int, ...]) -> Sites:
-        # Sorted sites are searched faster, and give the same examples on every run.
-        table = self._band(band).filter(pl.col(CELL).is_in(cells)).sort(self.lat, self.lon, CELL)
-        return Sites(table, self.lat, self.lon)
+        return Sites(self._band(band).filter(pl.col(CELL).is_in(cells)), self.lat, self.lon)
