@@ -19,6 +19,7 @@ FLOOD_SAMPLE = 3_000
 # Beyond this many cells of distinct matched values, the rarest are judged and the rest follow their majority.
 MOST_CELLS_JUDGED = 10_000_000
 _KEY_COLUMNS = 24
+_MOST_PAIRED = 3
 _KEY, _TEXT_KEY, _TWIN, _TWINS, _STAMPED = (f"__sl_{name}" for name in ("key", "text", "twin", "twins", "stamped"))
 
 
@@ -46,14 +47,16 @@ class Comparison:
         keyed = splits.frame(*self.columns).with_columns(**self.keys).select(CELL, *keys)
         proposed = keyed.filter(pair.is_train).join(keyed.filter(pair.is_heldout), on=keys, how="semi")
         proposed = splits.engine.keep(proposed.group_by(keys).agg(nw.len().cast(nw.Int64).alias(_TWINS)))
-        train_rows = splits.collect(proposed.select(nw.col(_TWINS).sum().cast(nw.Int64))).item()
+        sizes = proposed.select(nw.col(_TWINS).sum().cast(nw.Int64), most=nw.col(_TWINS).max())
+        train_rows, most_with_one_key = splits.collect(sizes).row(0)
         if not train_rows:
             return None
+        with_twins = self._twins_by_pairing if most_with_one_key <= _MOST_PAIRED else self._twins_by_grouping
         keyed = splits.frame(ROW, *self.columns, *self._stamp).with_columns(**self.keys)
         parts = []
         for some in splits.engine.slices(proposed, _KEY, 2 * train_rows * (len(self.columns) + 5)):
             candidates = keyed.join(some, on=keys, how="semi")
-            parts.append(splits.engine.keep(self._with_twins(candidates, pair)))
+            parts.append(splits.engine.keep(with_twins(candidates, pair)))
         rows = nw.concat(parts)
         matching_rows = splits.collect(rows.select(nw.len())).item()
         if not matching_rows:
@@ -79,8 +82,27 @@ class Comparison:
         times = splits.frame(time).group_by(CELL).agg(nw.col(time).n_unique())
         return [time] if splits.collect(times)[time].sum() > 0.9 * splits.rows else []
 
-    def _with_twins(self, rows: Frame, pair: Pair) -> Frame:
+    def _twins_by_pairing(self, rows: Frame, pair: Pair) -> Frame:
         """The held-out rows that have equal train rows, with the first of those and their number."""
+        train = rows.filter(pair.is_train).with_columns(self._twin.alias(_TWIN))
+        pairs = rows.filter(pair.is_heldout).join(train, on=list(self.keys), suffix=_TWIN)
+
+        def same(column: str, *, nulls: bool) -> nw.Expr:
+            ours, theirs = nw.col(column), nw.col(column + _TWIN)
+            return nw.coalesce(ours == theirs, ours.is_null() & theirs.is_null() if nulls else nw.lit(False))
+
+        stamped = nw.all_horizontal(
+            nw.lit(bool(self._stamp)), *(same(name, nulls=False) for name in self._stamp), ignore_nulls=False
+        )
+        equal = pairs.filter(*(same(column, nulls=True) for column in self.columns)).with_columns(
+            stamped.alias(_STAMPED)
+        )
+        return equal.group_by(CELL, ROW).agg(
+            nw.col(_TWIN).min(), nw.len().cast(nw.Int64).alias(_TWINS), nw.col(_STAMPED).max()
+        )
+
+    def _twins_by_grouping(self, rows: Frame, pair: Pair) -> Frame:
+        """The same at twice the cost, but without listing the pairs, of which a common key has too many."""
         both = rows.filter(pair.is_train | pair.is_heldout)
         both = both.with_columns(nw.when(pair.is_train).then(self._twin).alias(_TWIN))
         is_train = pair.is_train.cast(nw.Int64)

@@ -171,7 +171,8 @@ class Splitter:
             return _Outcome(masks, dropped, np.inf)
         strata = self.roles.strata
         overall = np.bincount(strata) / len(strata)
-        skew = max(np.abs(np.bincount(strata, mask) / mask.sum() - overall).sum() for mask in masks) / 4
+        parts = (np.bincount(strata[mask], minlength=len(overall)) for mask in masks)
+        skew = max(np.abs(part / part.sum() - overall).sum() for part in parts) / 4
         return _Outcome(masks, dropped, cost + skew)
 
     def _refuse_too_few(self, groups: int, times: int) -> None:
