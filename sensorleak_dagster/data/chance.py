@@ -19,6 +19,7 @@ CHANCE_SHARE = 0.01
 FEWEST_RESTING_ROWS = 5
 _SORT_ORDERS = 4
 _FEW_ROWS = 30
+_FEWEST_REPEATED_VALUES = 5
 # Drift alone can make held-out rows a few times likelier to match than train rows are.
 _SURPLUS = 5
 
@@ -119,10 +120,13 @@ def _resting(matched: pl.DataFrame, train_rows: Array, train_size: int) -> Array
 
 
 def _repeats_itself(samples: Array | None) -> bool:
+    """Whether a window ends as it began: for half its length, or for more values than padding or chance would give."""
     if samples is None or len(samples) < 2:
         return False
-    periods = np.flatnonzero(samples[1 : len(samples) // 2 + 1] == samples[0]) + 1
-    return any(np.array_equal(samples[period:], samples[:-period]) for period in periods)
+    periods = np.flatnonzero(samples[1:] == samples[0]) + 1
+    repeats = (samples[period:] for period in periods if np.array_equal(samples[period:], samples[:-period]))
+    longest = next(repeats, samples[:0])
+    return 2 * len(longest) >= len(samples) or len(np.unique(longest)) >= _FEWEST_REPEATED_VALUES
 
 
 def _channels(distinct: pl.DataFrame) -> Iterator[_Channel]:

@@ -171,11 +171,18 @@ def test_a_test_set_drawn_from_coarse_train_rows_is_found():
     assert (twins.status, twins.metrics["matching_rows"]) == ("clean", 1)
 
 
-def test_windows_of_a_test_tone_are_no_copies():
+@pytest.mark.parametrize("period", [7, 18])
+def test_windows_of_a_test_tone_are_no_copies(period):
     windows = list(np.random.default_rng(0).normal(size=(50, 24)))
-    windows[2] = windows[9] = np.resize(windows[2][:7], 24)
+    windows[2] = windows[9] = np.resize(windows[2][:period], 24)
     found = duplicates(fifth(pd.DataFrame({"window": windows})))
     assert (found.status, found.metrics["matching_rows"]) == ("clean", 1)
+
+
+def test_padding_at_both_ends_is_no_test_tone():
+    windows = list(np.pad(np.random.default_rng(0).normal(size=(50, 24)), ((0, 0), (10, 10))))
+    windows[9] = windows[2]
+    assert duplicates(fifth(pd.DataFrame({"window": windows}))).affected_rows == 1
 
 
 def test_a_tiny_table_twice_is_a_leak():
