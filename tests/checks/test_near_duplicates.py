@@ -51,6 +51,11 @@ def test_nulls_and_codes_for_them_neither_hide_nor_fake_copies():
     assert check(table(with_copies(np.where(absent, np.nan, values), 20))).affected_rows == 20
 
 
+def test_jitter_on_flags_does_not_make_their_ones_codes_for_null():
+    values = np.hstack([noise(1_000, 8), noise(1_000, 12, seed=2) > 2.3])
+    assert check(table(with_copies(values, 5, jitter=0.002))).affected_rows == 5
+
+
 def test_jittered_windows():
     assert check(fifth(pd.DataFrame({"signal": list(with_copies(noise(300, 200), 5))}))).affected_rows == 5
 

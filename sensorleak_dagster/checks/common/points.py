@@ -16,6 +16,7 @@ MOST_AXES = 96
 FARTHEST = 6.0
 _SCALING_ROWS = 5_000
 _CODE_GAP = 3
+_BULK = (0.1, 0.9)
 
 
 @dataclass(frozen=True)
@@ -68,14 +69,19 @@ def _fill_values(values: Array) -> Iterator[Array]:
         lowest = np.fmin.reduce(sign * values, axis=0)
         rest = np.where(sign * values > lowest, sign * values, np.nan)
         low, high = np.fmin.reduce(rest, axis=0), np.fmax.reduce(rest, axis=0)
-        yield np.where((low < high) & (low - lowest > _CODE_GAP * (high - low)), sign * lowest, np.nan)
+        is_code = (low < high) & (low - lowest > _CODE_GAP * (high - low))
+        # A flag's 1 is also far from its 0s, once a few of those are jittered.
+        for column in np.flatnonzero(is_code):
+            is_code[column] = np.ptp(np.nanquantile(rest[:, column], _BULK)) > 0
+        yield np.where(is_code, sign * lowest, np.nan)
 
 
 def _centre_and_spread(values: Array) -> tuple[Array, Array]:
-    """The median, and the deviation without the outermost 1% at each end, unless those alone vary."""
+    """The median, and the deviation without the outermost 1% at each end, unless the bulk has one value."""
     ordered = np.sort(values, axis=0)
     last = np.maximum(np.isfinite(values).sum(axis=0) - 1, 0)
     ends = np.ceil(last / 100).astype(int)
     low, centre, high = np.take_along_axis(ordered, np.stack([ends, last // 2, last - ends]), axis=0)
-    inner = np.where(low < high, ordered.clip(low, high), ordered)
+    bulk = np.take_along_axis(ordered, np.outer(_BULK, last).round().astype(int), axis=0)
+    inner = np.where(bulk[0] < bulk[1], ordered.clip(low, high), ordered)
     return centre, np.sqrt((np.nan_to_num(inner - centre) ** 2).sum(axis=0) / (last + 1))
