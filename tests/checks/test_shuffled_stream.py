@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 from sklearn.model_selection import KFold
 
 from sensorleak_dagster import Policy, audit
@@ -54,6 +55,26 @@ def test_sorting_is_no_recording(rows):
     label = np.arange(rows) * 3 // rows
     classes = table(5 * noise(3, 8, seed=2)[label] + noise(rows, 8))
     assert check(classes).status == check(classes.assign(label=label), target="label").status == "clean"
+
+
+def test_what_goes_with_a_sort_key_is_no_recording():
+    region = np.arange(1_400) // 30
+    assert check(table(np.hstack([noise(47, 2, seed=1)[region], noise(1_400, 8)]))).status == "clean"
+
+
+def test_a_list_with_runs_of_like_items_is_no_recording():
+    run = (np.random.default_rng(1).random(400) < 0.25).cumsum()
+    assert check(table(noise(400, seed=2)[run, None] + 0.2 * noise(400, 5))).status == "clean"
+
+
+def test_switches_that_stay_on_for_a_while():
+    assert check(table((noise(2_000, 8) > 1.6).cumsum(axis=0) % 2)).status == "leak"
+
+
+def test_daily_weather():
+    season = np.sin(np.arange(1_461) * 2 * np.pi / 365)[:, None]
+    spells = lfilter([1], [1, -0.6], noise(1_461, 2), axis=0)
+    assert check(table(np.hstack([season + 0.24 * spells, noise(1_461, 2, seed=1)]))).status == "leak"
 
 
 def test_small_groups_that_are_held_out_whole():

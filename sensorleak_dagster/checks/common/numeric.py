@@ -64,6 +64,14 @@ def as_array(column: pl.Series) -> Array:
     return array
 
 
+def centred(values: Array, groups: Array) -> Array:
+    """Each row of a matrix less the mean of its group. Groups are numbered from zero."""
+    sizes = np.bincount(groups)
+    sums = np.zeros((len(sizes), values.shape[1]))
+    np.add.at(sums, groups, values)
+    return np.asarray(values - sums[groups] / sizes[groups, None])
+
+
 def evenly(items: Sequence[T], most: int) -> list[T]:
     """At most `most` of the items, evenly spaced."""
     return list(items) if len(items) <= most else [items[len(items) * step // most] for step in range(most)]

@@ -13,7 +13,7 @@ import polars as pl
 
 from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.checks.common.matches import FALSE_ALARMS, crosses, is_heldout
-from sensorleak_dagster.checks.common.numeric import evenly
+from sensorleak_dagster.checks.common.numeric import centred, evenly
 from sensorleak_dagster.checks.common.points import Points, as_points, nearest, point_features
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
@@ -25,6 +25,11 @@ STRETCHES, STRETCH_ROWS = 5, 4_000
 MOST_SEAMS = 1_000
 # How often the row across the seam must be the nearer one: halfway from chance to always.
 FOLLOWING = 0.75
+# A feature is smooth if each value has this correlation with the next, as a normal signal that wins that often has.
+SMOOTH = 0.8
+# Two smooth features are enough, even if each wins only this often.
+FOLLOWING_ALONE = 0.7
+_MOST_DOUBT = 0.15
 _LAGS = np.array([-11, -9, -7, -5, 5, 7, 9, 11])
 # Of a share of wins over the rows at those lags: a uniform rank, and the sampling of it.
 _VARIANCE = (1 + 2 / len(_LAGS)) / 12
@@ -112,7 +117,8 @@ class Seams:
     def _following(self, own: Array, other: Array, stride: int) -> Following:
         from scipy.special import ndtri
 
-        values, sources = self._unsorted
+        values, free = self._unsorted
+        sources = [self._points.sources[axis] for axis in free]
         wanted = other[:, None] + _LAGS * stride
         far = wanted.clip(0, len(values) - 1)
         valid = (far == wanted) & (self._classes[far] == self._classes[own, None])
@@ -122,22 +128,38 @@ class Seams:
         to_other, to_far = (np.concatenate([step.sum(axis=2, keepdims=True), step], axis=2) for step in steps)
         overall, *shares = (np.sign(to_far - to_other)[valid].mean(axis=0) + 1) / 2
         spread = np.sqrt(_VARIANCE * len(_LAGS) / valid.sum())
+        # A list wins by its runs of like items too, but jumps between them, so without smoothness no doubt may remain.
+        doubt = 0 if self._smooth.sum() >= min(2, len(shares)) else min(3 * spread, _MOST_DOUBT)
         # Half of the false alarms go to the features together and half to single ones, for each of two strides.
-        together, alone = np.maximum(FOLLOWING, 0.5 - spread * ndtri(FALSE_ALARMS / 4 / np.array([1, len(shares)])))
-        ranked = sorted(zip(shares, sources, strict=True), key=lambda each: -each[0])
-        close = [source for share, source in ranked if share >= alone]
+        beyond_chance = 0.5 - spread * ndtri(FALSE_ALARMS / 4 / np.array([1, len(shares)]))
+        together, alone = np.maximum([FOLLOWING + doubt, FOLLOWING_ALONE], beyond_chance)
+        ranked = sorted(zip(shares, sources, self._smooth, strict=True), key=lambda each: -each[0])
+        close = [source for share, source, smooth in ranked if share >= alone and smooth]
         # One feature alone may be a second sort key.
         if len(close) < 2:
-            close = [source for share, source in ranked if share > 0.5] if overall >= together else []
+            close = [source for share, source, _ in ranked if share > 0.5] if overall >= together else []
         return Following(float(overall), tuple(dict.fromkeys(close)))
+
+    @cached_property
+    def _smooth(self) -> Array:
+        """Whether each feature moves in steps that are small beside its spread, within a stream and class.
+
+        Standing still does not count, or whatever goes with a sort key would be smooth.
+        """
+        values, free = self._unsorted
+        values = centred(values, self._classes)
+        moves = np.diff(self._points.values[:, free], axis=0) != 0
+        moves &= (self._classes[1:] == self._classes[:-1])[:, None]
+        squares = (np.diff(values, axis=0) ** 2).sum(axis=0, where=moves)
+        return np.asarray(squares < 2 * (1 - SMOOTH) * moves.sum(axis=0) * values.var(axis=0))
 
     @cached_property
     def _points(self) -> Points:
         return as_points(self.rows.select(self._features))
 
     @cached_property
-    def _unsorted(self) -> tuple[Array, list[str]]:
-        """The features that the table is not sorted by, less what the sort keys explain of them."""
+    def _unsorted(self) -> tuple[Array, Array]:
+        """The features that the table is not sorted by, less what the sort keys explain of them, and their axes."""
         columns, sources = self._points.values, self._points.sources
         if self._target and self._target.kind == "numbers":
             columns = np.hstack([columns, as_points(self.rows.select(self._target.name)).values])
@@ -145,4 +167,4 @@ class Seams:
         is_key = np.abs(directions.sum(axis=0)) >= (2 * _SORTED_SHARE - 1) * np.abs(directions).sum(axis=0)
         free = np.flatnonzero(~is_key[: len(sources)])
         keys, values = (part - part.mean(axis=0) for part in (columns[:, is_key], columns[:, free]))
-        return values - keys @ np.linalg.lstsq(keys, values, rcond=None)[0], [sources[axis] for axis in free]
+        return values - keys @ np.linalg.lstsq(keys, values, rcond=None)[0], free
