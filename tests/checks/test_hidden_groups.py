@@ -48,7 +48,7 @@ def test_few_groups_need_the_name_of_an_id():
     assert statuses == ["leak", "leak", "clean", "clean"]
 
 
-@pytest.mark.parametrize("name", ["product_type", "class_id", "hour"])
+@pytest.mark.parametrize("name", ["product_type", "class_id", "hour", "start_date"])
 def test_categories_are_no_groups(name):
     frame, group = marked(24, 20)
     assert check(frame.assign(**{name: group})).status == "clean"
@@ -71,6 +71,45 @@ def test_whole_numbered_readings_are_no_groups():
     level = noise(3_000, seed=1) * 8
     frame = table(level[:, None] + 0.5 * noise(3_000, 3), rpm=level.round(), hertz=level.round() / 60)
     assert check(frame).status == "clean"
+
+
+def test_readings_that_like_rows_share_are_no_groups():
+    """Variants of one engine have one power, and nothing else has the next value up or down."""
+    size = noise(60, seed=1)
+    engine = np.random.default_rng(2).choice(60, 900, p=np.arange(1, 61) ** 2 / (np.arange(1, 61) ** 2).sum())
+    frame = table((size[:, None] + 0.5 * noise(60, 6, seed=3))[engine] + 0.1 * noise(900, 6))
+    power = (300 + 50 * size).round()
+    assert check(frame.assign(c=power[engine])).status == "clean"
+    assert check(frame.assign(c=np.random.default_rng(4).permutation(power)[engine])).status == "leak"
+
+
+def test_names_that_most_rows_have_to_themselves_are_no_groups():
+    town = np.append(np.arange(100).repeat(2), np.arange(100, 900))
+    frame = table(noise(900, 2)[town] + 0.001 * noise(1_000, 2, seed=1))
+    codes = pd.Series(np.random.default_rng(2).permutation(900)[town]).astype(str)
+    names = codes.str.translate(str.maketrans("0123456789", "abcdefghij"))
+    assert check(frame.assign(town=names)).status == "clean"
+    assert check(frame.assign(patient=names)).status == check(frame.assign(c=codes)).status == "leak"
+
+
+@pytest.mark.parametrize("by_fold", [0, 0.02])
+def test_an_encoding_of_the_column_gives_nothing_away_but_attributes_do(by_fold):
+    site = np.arange(2_000) // 100
+    frame = table(noise(2_000, 2), site=site)
+    encoded = noise(20, seed=1)[site] + by_fold * noise(2_000, seed=2) * (frame["split"] == "train")
+    assert check(frame.assign(encoded=encoded)).status == "clean"
+    assert check(frame.assign(age=noise(20, seed=1)[site], height=noise(20, seed=2)[site])).status == "leak"
+
+
+def test_a_mark_in_two_features_among_many():
+    group = np.arange(300) // 10
+    values = np.hstack([noise(300, 60), noise(30, 2, seed=1)[group] + 0.05 * noise(300, 2, seed=2)])
+    assert check(table(values, subject=group)).status == "leak"
+    assert check(table(values, subject=np.random.default_rng(3).permutation(group))).status == "clean"
+
+
+def test_a_column_that_is_the_only_feature():
+    assert check(fifth(pd.DataFrame({"subject": np.arange(400) // 20}))).status == "clean"
 
 
 def test_known_subjects_are_allowed_in_a_forecast():

@@ -6,6 +6,7 @@ their class. A group is one trial, however many rows it has, since its rows need
 
 import re
 from dataclasses import dataclass
+from functools import partial
 
 import narwhals as nw
 import numpy as np
@@ -17,9 +18,10 @@ from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.common.counting import ROWS
 from sensorleak_dagster.checks.common.matches import FALSE_ALARMS, crosses, is_heldout, sampling_note
 from sensorleak_dagster.checks.common.numeric import evenly
-from sensorleak_dagster.checks.common.points import as_points, nearest, point_features
+from sensorleak_dagster.checks.common.points import as_points, point_features
 from sensorleak_dagster.checks.common.spanning import GROUP, Spanning
 from sensorleak_dagster.checks.hidden_groups.groupings import Grouping, groupings
+from sensorleak_dagster.checks.hidden_groups.marks import Encounters, marks, share
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.targets import target_of
@@ -33,6 +35,8 @@ MOST_GROUPINGS = 12
 LEAST_EXCESS = 0.05
 # A measurement's nearest rows also have the next value up or down. An id's do so at most this often, beside its own.
 MOST_ADJACENT = 0.25
+# Rows that are alike have like readings, but the nearest row of another id has the nearer number only half of the time.
+MOST_ORDERLY = 0.6
 _GROUPS_DRAWN = 300
 
 
@@ -121,13 +125,16 @@ class _Search:
         self.groupings = groupings(self.sample.select(undeclared))
 
     def recognition(self, grouping: Grouping) -> _Recognition | None:
-        rows = self._rows(grouping).with_columns(grouping.groups.alias(GROUP)).drop_nulls(GROUP)
+        rows = self._rows(grouping)
+        whole = rows is not self.sample or rows.height == self.splits.rows
+        rows = rows.with_columns(grouping.groups.alias(GROUP)).drop_nulls(GROUP)
         # Text is put in the order of its numbers, in which `t9` comes before `t10`.
         order = [pl.col(GROUP).str.len_bytes().alias(CELL)] * (rows[GROUP].dtype == pl.String)
         groups, cells = codes(*rows.select(*order, GROUP)), rows[CELL].to_numpy()
         spanning = rows.filter(pl.col(CELL).n_unique().over(GROUP) > 1)[GROUP].unique()
-        queries = np.flatnonzero(is_heldout(self.splits, cells) & rows[GROUP].is_in(spanning.implode()).to_numpy())
-        if len(spanning) < 2 or not len(queries):
+        heldout = is_heldout(self.splits, cells)
+        queries = np.flatnonzero(heldout & rows[GROUP].is_in(spanning.implode()).to_numpy())
+        if len(spanning) < 2 or not len(queries) or (whole and grouping.describes_rows(np.bincount(groups))):
             return None
         queries = np.array(evenly(queries[np.argsort(groups[queries], kind="stable")].tolist(), MOST_QUERIES))
         allowed = crosses(self.splits, cells[queries, None], cells)
@@ -136,21 +143,22 @@ class _Search:
             allowed &= (entities := codes(*rows.select(key)))[queries, None] != entities
         same = allowed & (groups[queries, None] == groups)
         usable = same.any(axis=1)
-        values = self._values(rows, grouping, groups)
-        if not (usable.any() and values.size):
+        if not (usable.any() and (features := [column for column in self.features if column != grouping.column])):
+            return None
+        values = marks(as_points(rows.select(features)).values, groups, heldout, named=grouping.named)
+        if not values.size:
             return None
         queries, allowed, same = queries[usable], allowed[usable], same[usable]
-        near = nearest(values, queries, allowed)
-        if self.classes:
-            allowed &= (classes := codes(*rows.select(self.classes)))[near, None] == classes
-        chance = np.count_nonzero(same & allowed, axis=1) / np.count_nonzero(allowed, axis=1)
-        own, met = groups[queries], groups[near]
+        classes = codes(*rows.select(self.classes)) if self.classes else np.zeros_like(groups)
+        encounters = Encounters(values, groups, classes, queries)
+        own, (met, rivals) = groups[queries], encounters.meet(allowed)
+        chance = share(same, rivals)
         # Each group weighs the same, so that one common value, such as an error code, does not speak for the rest.
-        excess, adjacent = (
-            np.average(hits - chance, weights=1 / np.bincount(own)[own])
-            for hits in (own == met, (np.abs(own - met) == 1) / 2)
-        )
+        mean = partial(np.average, weights=1 / np.bincount(own)[own])
+        excess, adjacent = (mean(hits - chance) for hits in (own == met, (np.abs(own - met) == 1) / 2))
         if excess < LEAST_EXCESS or (adjacent > MOST_ADJACENT * excess and not grouping.named):
+            return None
+        if grouping.may_be_reading and mean(encounters.orderliness(allowed & ~same)) > MOST_ORDERLY:
             return None
         example = (
             rows.select(GROUP, grouping.column)
@@ -173,14 +181,6 @@ class _Search:
         size = splits.collect(splits.frame(column).filter(where).select(nw.len())).item()
         rows = splits.sample(column, *self.needed, rows=2 * SAMPLE_ROWS, where=where, of=size)
         return rows.filter(grouping.groups.is_in(chosen))
-
-    def _values(self, rows: pl.DataFrame, grouping: Grouping, groups: Array) -> Array:
-        """The features without the column itself and, unless it is called an id, without those that it fixes."""
-        values = as_points(rows.select(column for column in self.features if column != grouping.column)).values
-        if values.size and not grouping.named:
-            first = np.unique(groups, return_index=True)[1]
-            values = values[:, (values != values[first[groups]]).any(axis=0)]
-        return values
 
 
 def _evidence(own: Array, met: Array, chance: Array) -> float:

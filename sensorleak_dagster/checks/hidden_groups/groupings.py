@@ -2,22 +2,27 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
+
+from sensorleak_dagster.arrays import Array
 
 # A dozen values or fewer make a category, such as a month or a product type, unless the name says otherwise.
 FEWEST_GROUPS = 13
 FEWEST_NAMED_GROUPS = 5
 MOST_PARTS = 6
+# Ids in equal use have an evenness of 1, and a bell-shaped reading about 0.6.
+_EVEN = 0.8
 _ENTITY_WORDS = """
     id uid uuid guid pid serial sn subject subj patient participant person user customer speaker writer author driver
     athlete volunteer donor animal mouse device sensor machine engine unit asset meter node station site vehicle turbine
     bearing battery specimen sample recording record session trial run file filename path batch plate lot group
+    individual household family firm company
 """
 _CATEGORY_WORDS = """
-    type kind class category label target y species sex gender mode state status activity gesture model brand colour
-    color level grade count age year month week day weekday hour minute
+    type kind class category label target y species sex gender mode state status activity gesture model brand make
+    manufacturer colour color level grade count age year month week day weekday hour minute date time timestamp
 """
 _PART = r"\pL*\d+|\pL+"
 _DATE = r"^\s*\d{1,4}[-/.:]\d\d?[-/.:]\d"
@@ -31,6 +36,10 @@ class Grouping:
     # Whether the column's name says that it holds ids.
     named: bool
     pattern: str | None = None
+    # Whether it is text that mostly holds digits, as codes do and names do not.
+    coded: bool = False
+    # Whether it is a number that is not called an id, and whose values are used as unevenly as a reading's are.
+    may_be_reading: bool = False
 
     @property
     def groups(self) -> pl.Expr:
@@ -40,6 +49,10 @@ class Grouping:
     @property
     def fewest(self) -> int:
         return FEWEST_NAMED_GROUPS if self.named else FEWEST_GROUPS
+
+    def describes_rows(self, sizes: Array) -> bool:
+        """Whether it is a name or a number that most rows have to themselves, as with towns or incomes."""
+        return not (self.named or self.coded) and bool(2 * (sizes == 1).sum() > sizes.sum())
 
 
 def groupings(sample: pl.DataFrame) -> list[Grouping]:
@@ -58,11 +71,14 @@ def _groupings_of(column: pl.Series) -> Iterator[tuple[float, Grouping]]:
     named = words[-2:][0] if last_word in ("no", "nr", "num", "number", "name", "code") else last_word
     whole = Grouping(column.name, named in _ENTITY_WORDS.split() and not column.name[-1].isdigit())
     if column.dtype == pl.String:
-        yield from ((1, each) for each in (whole, *_parts(column, whole)) if _are_enough(column, each))
+        some = column.unique(maintain_order=True).head(1_000)
+        whole = replace(whole, coded=some.str.contains(r"\d").sum() * 2 >= len(some))
+        yield from ((1, each) for each in (whole, *_parts(some, whole)) if _are_enough(column, each))
     elif _holds_whole_numbers(column) and _are_enough(column, whole):
         uses = column.unique_counts().to_numpy() / len(column)
         evenness = 1 / (uses**2).sum() / len(uses)
-        if whole.named or evenness * len(uses) >= FEWEST_GROUPS / 2:
+        whole = replace(whole, may_be_reading=evenness < _EVEN and not whole.named)
+        if not whole.may_be_reading or evenness * len(uses) >= FEWEST_GROUPS:
             yield evenness, whole
 
 
@@ -74,10 +90,9 @@ def _are_enough(column: pl.Series, grouping: Grouping) -> bool:
     return bool(column.to_frame().select(grouping.groups.drop_nulls().n_unique()).item() >= grouping.fewest)
 
 
-def _parts(column: pl.Series, whole: Grouping) -> Iterator[Grouping]:
+def _parts(some: pl.Series, whole: Grouping) -> Iterator[Grouping]:
     """Each leading stretch of an id and each single part of it, unless it groups the rows as another one does."""
-    some = column.unique(maintain_order=True).head(1_000)
-    if some.is_empty() or some.str.contains(_DATE).all() or some.str.contains(r"\d").sum() * 2 < len(some):
+    if some.is_empty() or some.str.contains(_DATE).all() or not whole.coded:
         return
     parts = min(int(some.str.count_matches(_PART).median()), MOST_PARTS)  # type: ignore[arg-type]
     step = rf"(?:[^\pL\d]*(?:{_PART}))"
@@ -89,4 +104,4 @@ def _parts(column: pl.Series, whole: Grouping) -> Iterator[Grouping]:
         if (partition := tuple(values.is_first_distinct().arg_true())) not in seen:
             seen.add(partition)
             # A few words in an id, such as `walk` and `run`, are a category.
-            yield Grouping(column.name, whole.named and bool(values.str.contains(r"\d").all()), pattern)
+            yield replace(whole, named=whole.named and bool(values.str.contains(r"\d").all()), pattern=pattern)
