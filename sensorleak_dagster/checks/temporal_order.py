@@ -50,7 +50,7 @@ class TemporalOrder(Check):
         early = [found for pair in splits.pairs for key in keys or [()] if (found := order.early(pair, key))]
         affected = count_affected(splits, [each.rows for each in early])
         ties = [each.rows.filter(nw.col(order.time) == nw.col("training_end") + order.margin) for each in early]
-        tied_rows = count_affected(splits, ties).rows
+        tied_rows = count_affected(splits, ties).rows if affected.rows else 0
         scoped = policy.entity_columns if keys else ()
         needed = dict(zip([order.time, *splits.ids(*scoped)], [order.column, *scoped], strict=True))
         return Measurement(
@@ -104,7 +104,7 @@ class _Order:
             rows = heldout.filter(time <= end + self.margin).with_columns(
                 train_cell=nw.lit(cell), training_end=nw.lit(end, splits.dtypes(self.time)[self.time])
             )
-        return _Early(pair, ids, splits.engine.keep(rows))
+        return _Early(pair, ids, rows)
 
     def details(self, early: _Early, limit: int | None) -> pl.DataFrame:
         rows = self.splits.collect(first_rows(early.rows, limit, ROW)).select(

@@ -65,8 +65,9 @@ class DuckDBEngine(_RemoteEngine):
         return nw.from_native(self._relation.limit(1).select(*columns))
 
     def keep(self, frame: Frame) -> Frame:
-        # Storing it would write to the user's database, and DuckDB is quick to compute it again.
-        return frame
+        # DuckDB 1 can hold a result only in a table of the user's database, so there each query computes it again.
+        native = frame.to_native()
+        return nw.from_native(native.materialize()) if hasattr(native, "materialize") else frame
 
     def _to_arrow(self, native: Any) -> Any:
         # Polars has no type for DuckDB's intervals of months, days and nanoseconds.
