@@ -1,11 +1,9 @@
-"""Every check, the splitter and the report, by size, by shape and by way in.
+"""Every check, the splitter and the report, by size and by shape.
 
-python -m benchmarks.speed.breadth sizes|shapes|interfaces [ROWS ...]
+python -m benchmarks.speed.breadth sizes|shapes [ROWS ...]
 """
 
-import json
 import logging
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -17,6 +15,7 @@ from benchmarks.speed.measuring import best_seconds, forget_peak_memory, memory_
 from benchmarks.speed.tables import ROLES, SHAPES
 from sensorleak_dagster import LeakageInputError, Policy, audit, make_split
 
+SIZES = [10**3, 10**5, 10**6, 10**7]
 POLICY = Policy(**ROLES, batch="lot", known_at={"x1": "time"})
 once_or_twice = partial(best_seconds, repeats=2, patience=1.0)
 logging.disable(logging.WARNING)
@@ -63,62 +62,12 @@ def compare(cases):
         print_row(job, *(column.get(job, "") for column in columns.values()))
 
 
-def through_dagster(table, policy, _):
-    import dagster as dg
-
-    from sensorleak_dagster import build_leakage_checks
-
-    @dg.asset
-    def readings():
-        return table
-
-    quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
-    resources = {"io_manager": dg.mem_io_manager}
-    dg.materialize([readings, *build_leakage_checks(readings, policy)], resources=resources, run_config=quiet)
-
-
-def through_gx(table, policy, _):
-    import great_expectations as gx
-
-    from sensorleak_dagster.expectations import build_leakage_suite
-
-    context = gx.get_context(mode="ephemeral")
-    context.variables.progress_bars = {"globally": False}
-    context.data_sources.pandas_default.read_dataframe(table).validate(build_leakage_suite(policy))
-
-
-def through_command_line(_, policy, file):
-    file.with_suffix(".json").write_text(json.dumps(policy.to_dict()))
-    command = [Path(sys.executable).with_name("sensorleak"), "audit", file, "--policy", file.with_suffix(".json")]
-    subprocess.run(command, capture_output=True, check=True)
-
-
-def interfaces(sizes):
-    ways = {
-        "Python": lambda table, policy, _: audit(table, policy),
-        "Dagster run, in process": through_dagster,
-        "GX suite": through_gx,
-        "Command line, with start-up": through_command_line,
-    }
-    print_header("Default audit of an honest split (s)", *ways)
-    for rows in sizes:
-        table, policy = build("honest", rows)
-        with tempfile.TemporaryDirectory() as folder:
-            file = Path(folder, "table.parquet")
-            table.to_parquet(file)
-            print_row(f"{rows:,} rows", *(once_or_twice(partial(way, table, policy, file)) for way in ways.values()))
-
-
 def main(topic, *sizes):
     sizes = [int(size) for size in sizes]
     if topic == "shapes":
         compare({shape: (shape, *(sizes or [10**6])) for shape in SHAPES if shape not in ("honest", "random")})
-        return
-    sizes = sizes or [10**3, 10**5, 10**6, 10**7]
-    if topic == "sizes":
-        compare({f"{rows:,}, {shape}": (shape, rows) for shape in ("honest", "random") for rows in sizes})
     else:
-        interfaces(sizes)
+        compare({f"{rows:,}, {shape}": (shape, rows) for shape in ("honest", "random") for rows in sizes or SIZES})
 
 
 if __name__ == "__main__":
