@@ -14,6 +14,8 @@ FEWEST_NAMED_GROUPS = 5
 MOST_PARTS = 6
 # Ids in equal use have an evenness of 1, and a bell-shaped reading about 0.6.
 _EVEN = 0.8
+# Sixteen subjects in uneven use count for about this many in even use, and a small count or rating for fewer.
+_FEWEST_IN_EFFECT = 9
 _ENTITY_WORDS = """
     id uid uuid guid pid serial sn subject subj patient participant person user customer speaker writer author driver
     athlete volunteer donor animal mouse device sensor machine engine unit asset meter node station site vehicle turbine
@@ -78,7 +80,7 @@ def _groupings_of(column: pl.Series) -> Iterator[tuple[float, Grouping]]:
         uses = column.unique_counts().to_numpy() / len(column)
         evenness = 1 / (uses**2).sum() / len(uses)
         whole = replace(whole, may_be_reading=evenness < _EVEN and not whole.named)
-        if not whole.may_be_reading or evenness * len(uses) >= FEWEST_GROUPS:
+        if not whole.may_be_reading or evenness * len(uses) >= _FEWEST_IN_EFFECT:
             yield evenness, whole
 
 
