@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.arrays import Array, codes
 from sensorleak_dagster.charts import Plot, Trace
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.common.scoring import CannotScore, Task, describe_failure, is_estimator, require_model
 from sensorleak_dagster.checks.common.workers import run_all
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.splitting.groups import codes, members
+from sensorleak_dagster.splitting.groups import members
 from sensorleak_dagster.wording import count, listing, quote
 
 SHUFFLES = 49

@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.arrays import Array, codes
 from sensorleak_dagster.charts import Timeline
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.common.counting import (
@@ -195,7 +195,7 @@ def _overlapping_pairs(
 ) -> tuple[Array, Array]:
     """Positions of all overlapping pairs, in time that grows with their number: one starts inside the other."""
     edges = pl.concat([side.select(*stream, at=edge) for side in (train, heldout) for edge in (start, end)])
-    ranks = edges.select(pl.struct(*stream, "at").rank("dense")).to_series().to_numpy()
+    ranks = codes(*edges)
     train_starts, train_ends, starts, ends = np.split(ranks, np.cumsum([train.height, train.height, heldout.height]))
     outer_heldout, inner_train = _starting_inside(starts, ends, train_starts)
     outer_train, inner_heldout = _starting_inside(train_starts + 1, train_ends, starts)

@@ -8,6 +8,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.arrays import codes
 from sensorleak_dagster.data.columns import Columns, require_column
 from sensorleak_dagster.data.engines import Frame
 from sensorleak_dagster.data.layout import CELL, Layout, Pair, among, arrange, arrange_indices
@@ -160,8 +161,7 @@ class Splits(Columns):
         labels = self.collect(every_row(policy.target)).to_series().to_numpy() if policy.target else None
         groups = None
         if key := next(iter(policy.entity_keys), (policy.batch,) if policy.batch else ()):
-            ids = self.collect(every_row(*self.ids(*key)))
-            groups = ids.select(pl.struct(pl.all()).rank("dense")).to_series().to_numpy()
+            groups = codes(*self.collect(every_row(*self.ids(*key))))
         # Splitters of other libraries need only the length, which a path or a lazy frame does not have.
         table = data if hasattr(splitter, "policy") or hasattr(data, "shape") else np.empty((self.tables[0].rows, 0))
         try:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.arrays import Array, codes
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.common.scoring import describe_failure, seeded_clone
@@ -19,7 +19,6 @@ from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.inspection.inputs import Examples, examples_for, finding_of, is_split, open_splits
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.splitting import PolicyCV
-from sensorleak_dagster.splitting.groups import codes
 from sensorleak_dagster.splitting.splitter import Fold
 from sensorleak_dagster.wording import count, quote
 

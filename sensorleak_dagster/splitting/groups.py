@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import polars as pl
 
 from sensorleak_dagster.arrays import Array
 
@@ -11,19 +10,6 @@ MOST_BLOCKS = 32
 # The share of a block's rows that an optional cut through it may put in the buffer.
 _CHEAP_CUT = 0.03
 _PROBES = 5_000
-
-
-def codes(*columns: Array | pl.Series) -> Array:
-    """Number the distinct values, in their sorted order. Null is a value."""
-    frame = pl.DataFrame({str(number): column for number, column in enumerate(columns)})
-    first, glimpse = frame["0"], frame["0"].gather_every(frame.height // _PROBES + 1)
-    if frame.width == 1 and first.dtype.is_numeric() and not first.has_nulls() and glimpse.n_unique() > _PROBES / 2:
-        return (first.rank("dense").cast(pl.Int64) - 1).to_numpy()
-    # Sorting only the distinct values is up to fifty times as fast, unless they are many numbers.
-    rows, names = frame.lazy(), frame.columns
-    numbered = rows.unique().sort(names).with_row_index("code")
-    coded = rows.join(numbered, on=names, how="left", nulls_equal=True, maintain_order="left")
-    return coded.select(pl.col("code").cast(pl.Int64)).collect().to_series().to_numpy()
 
 
 def members(groups: Array) -> Array:

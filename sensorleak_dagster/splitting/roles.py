@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster import geo
-from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.arrays import Array, codes
 from sensorleak_dagster.data.bookkeeping import compared_columns
 from sensorleak_dagster.data.columns import Columns
 from sensorleak_dagster.data.copies import Comparison
@@ -19,7 +19,7 @@ from sensorleak_dagster.data.targets import target_of
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import GOAL_ROLES, Policy
 from sensorleak_dagster.splitting.cutting import Axis
-from sensorleak_dagster.splitting.groups import codes, connected, members
+from sensorleak_dagster.splitting.groups import connected, members
 from sensorleak_dagster.wording import listing, quote
 
 _MOST_STRATA = 64

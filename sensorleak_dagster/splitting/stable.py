@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster import geo
-from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.arrays import Array, codes
 from sensorleak_dagster.data.recipes import as_text, loosened
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.splitting.cutting import TORN, Axis, cut
-from sensorleak_dagster.splitting.groups import codes, members
+from sensorleak_dagster.splitting.groups import members
 from sensorleak_dagster.splitting.roles import Roles
 
 # The edge of a fixed spatial block, in radii. Larger blocks lose fewer rows to the buffer.

@@ -12,7 +12,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.arrays import Array, codes
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.common.counting import ROWS
@@ -25,7 +25,6 @@ from sensorleak_dagster.checks.hidden_groups.marks import Encounters, marks, sha
 from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.targets import target_of
-from sensorleak_dagster.splitting.groups import codes
 from sensorleak_dagster.wording import count, listing, quote
 
 SAMPLE_ROWS = 5_000

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster import geo
-from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.arrays import Array, codes
 from sensorleak_dagster.checks.common.numeric import evenly
 from sensorleak_dagster.checks.common.scoring import MOST_GIVEN_FOLDS, CannotScore, Score, Task, as_numbers
 from sensorleak_dagster.checks.common.workers import run_all
@@ -20,7 +20,6 @@ from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.splitting.groups import codes
 from sensorleak_dagster.splitting.roles import Roles
 from sensorleak_dagster.splitting.splitter import Fold, Splitter
 

@@ -11,7 +11,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.arrays import Array, codes
 from sensorleak_dagster.checks.common.matches import FALSE_ALARMS, crosses, is_heldout
 from sensorleak_dagster.checks.common.numeric import centred, evenly
 from sensorleak_dagster.checks.common.points import Points, as_points, nearest, point_features
@@ -19,7 +19,6 @@ from sensorleak_dagster.data.layout import CELL
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW
 from sensorleak_dagster.data.targets import target_of
-from sensorleak_dagster.splitting.groups import codes
 
 STRETCHES, STRETCH_ROWS = 5, 4_000
 MOST_SEAMS = 1_000
