@@ -60,6 +60,17 @@ def test_jittered_windows():
     assert check(fifth(pd.DataFrame({"signal": list(with_copies(noise(300, 200), 5))}))).affected_rows == 5
 
 
+def test_blends_and_copies_among_many_rows_and_features():
+    values = noise(12_000, 60)
+    assert check(table(values)).status == "clean"
+    values = with_copies(values, 3, jitter=1e-6)
+    values[19::20] = values[::20] * 0.55 + values[1::20] * 0.45
+    found = check(table(values))
+    assert found.metrics["near_copies"] == 3
+    assert found.metrics["blends"] > 100
+    assert set(found.details()["test_row"]) <= {4, 9, 14, *range(19, 12_000, 20)}
+
+
 def test_blends():
     parents = noise(300, 8)
     nearest = np.argsort(((parents[:, None] - parents) ** 2).sum(axis=2))[:, 1]

@@ -28,6 +28,8 @@ _COARSE_AXES_PER_SOURCE = 4
 # However tight they are, this many crowds are expected of chance, so that it takes four to convince.
 _CROWDS_BY_CHANCE = 0.1
 _SLACK = 4.0
+# Along more axes, a search for distant neighbours visits most of the tree, and matrix products are far quicker.
+_MOST_AXES_FOR_A_TREE = 40
 _CHUNK = 20_000
 _TINY = 1e-12
 
@@ -54,7 +56,8 @@ class Neighbourhoods:
         self._tree = KDTree(points, leafsize=24, balanced_tree=False, compact_nodes=False)
         self._size = min(NEIGHBOURS, len(points) - 1)
         self.pilot = heldout[:: len(heldout) // PILOT_POINTS + 1]
-        self.distances, self._neighbours = self._nearest(self.pilot, self._size)
+        search = self._nearest if self.exact or points.shape[1] <= _MOST_AXES_FOR_A_TREE else self._nearest_of_all
+        self.distances, self._neighbours = search(self.pilot, self._size)
         self.radius = float(np.median(self.distances[:, -1]))
         self._usual_dimension = float(np.median(_dimension(self.distances, self._size // 2)))
 
@@ -100,6 +103,16 @@ class Neighbourhoods:
             workers=1 if self.exact else -1,
         )
         return np.maximum(np.asarray(distances)[:, 1:], _TINY), np.asarray(neighbours)[:, 1:]
+
+    def _nearest_of_all(self, which: Array, size: int) -> tuple[Array, Array]:
+        from sklearn.neighbors import NearestNeighbors
+
+        queries = self.points[which]
+        neighbours = NearestNeighbors(algorithm="brute").fit(self.points).kneighbors(queries, size + 1)[1]
+        # Its own distances come from matrix products, which round the smallest away.
+        distances = np.linalg.norm(self.points[neighbours] - queries[:, None], axis=2)
+        order = distances.argsort(axis=1)[:, 1:]
+        return np.maximum(np.take_along_axis(distances, order, 1), _TINY), np.take_along_axis(neighbours, order, 1)
 
     def _clumps(self, which: Array) -> tuple[Array, Array, Array, Array]:
         # In many dimensions the far neighbours are all about as far, and a careful search for them is slow.
