@@ -6,6 +6,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.model_selection import KFold, TimeSeriesSplit
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler, TargetEncoder
 
+from benchmarks.detection.forms import Form
+from benchmarks.detection.leaks.copies import copies_beside_idle_rows
+from benchmarks.detection.leaks.fits import mean_imputer
 from sensorleak_dagster import Policy, audit
 from tests.checks.column_support import (
     CONTROLS,
@@ -163,6 +166,47 @@ def test_an_honest_value_that_happens_to_be_the_median(column):
     else:
         values = rng.permutation([*(21.5 + rng.gamma(2, size=400) * np.resize([1, -1], 400)).round(2), *[21.5] * 560])
     assert check(pd.DataFrame({"x": values, "split": np.where(np.arange(ROWS) < 760, "train", "test")})).passed
+
+
+def balanced_by_chance(fill, dropped=0):
+    """A fill that was fitted on train, with held-out rows that happen to make it the median of all rows."""
+    rng = np.random.default_rng(0)
+    train = rng.gamma(9, 5, 800)
+    value = fill(train)
+    train = np.r_[train, [value] * 100]
+    train = np.delete(train, np.flatnonzero(train > value)[:dropped])
+    excess = int(np.sign(train - value).sum())
+    assert abs(excess) > 5
+    test = value + rng.gamma(2, 4, 200 + abs(excess)) * np.r_[[1, -1] * 100, [-np.sign(excess)] * abs(excess)]
+    return pd.DataFrame({"x": [*train, *test], "split": ["train"] * len(train) + ["test"] * len(test)})
+
+
+def test_a_train_mean_that_happens_to_be_the_median_of_all_rows():
+    assert check(balanced_by_chance(np.mean)).status == "clean"
+
+
+def test_a_balance_that_dropped_rows_could_explain_only_warns():
+    data = balanced_by_chance(np.median, dropped=30)
+    found = check(data.assign(fahrenheit=data.x * 1.8 + 32, kelvin=data.x + 273.15))
+    assert (found.severity, mechanisms(found)["x"]) == ("warn", "likely_imputation")
+    assert "chance can do that where rows were dropped" in found.summary
+
+
+def test_rows_dropped_after_honest_fills_never_block():
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        raw = skewed(200, 1 + seed % 2, seed).mask(lambda table, rng=rng: rng.random(table.shape) < 0.2)
+        data = fifth(raw.fillna(raw[raw.index % 5 != 4].median()))
+        found = check(data.sample(frac=0.9, random_state=seed))
+        assert found.passed or found.severity == "warn", seed
+
+
+@pytest.mark.parametrize(
+    ("check_name", "generate", "seed"),
+    [("duplicate_rows", copies_beside_idle_rows, 6003), ("pooled_preprocessing", mean_imputer, 6008)],
+)
+def test_coarse_readings_that_nearly_balance(check_name, generate, seed):
+    assert check(Form(check_name, generate).case(seed, leak=False).table).status == "clean"
 
 
 def test_a_middle_split():

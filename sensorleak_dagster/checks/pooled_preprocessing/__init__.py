@@ -4,12 +4,14 @@ Each fit makes some statistic exact on the rows that it saw. It is a leak where 
 together, and not for train alone.
 """
 
+from dataclasses import replace
+
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.common.coincidence import quietly
 from sensorleak_dagster.checks.common.culprits import blame
 from sensorleak_dagster.checks.common.numeric import numeric_features
 from sensorleak_dagster.checks.pooled_preprocessing.encoding import target_encoding
-from sensorleak_dagster.checks.pooled_preprocessing.imputation import imputation
+from sensorleak_dagster.checks.pooled_preprocessing.imputation import LIKELY, imputation
 from sensorleak_dagster.checks.pooled_preprocessing.moments import centring, principal_components, scaling
 from sensorleak_dagster.checks.pooled_preprocessing.pools import Numbers, pools_of
 from sensorleak_dagster.checks.pooled_preprocessing.ranges import min_max_scaling, robust_scaling
@@ -36,7 +38,7 @@ class PooledPreprocessing(Check):
         with quietly():
             numbers = Numbers(splits)
             found = [culprit for pool in pools_of(splits) for find in _MECHANISMS for culprit in find(numbers, pool)]
-        return blame(
+        seen = blame(
             splits,
             found,
             f"No trace of a fit on {splits.heldout_name} rows in {count(len(numbers.columns), 'numeric feature')}.",
@@ -46,3 +48,4 @@ class PooledPreprocessing(Check):
                 else None
             ),
         )
+        return replace(seen, severity="warn") if {culprit.mechanism for culprit in found} == {LIKELY} else seen

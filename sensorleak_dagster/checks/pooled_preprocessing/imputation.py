@@ -1,8 +1,10 @@
 """Gaps that were filled with the mean or the median of all rows: one value comes too often, and at the very centre."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 import narwhals as nw
 import numpy as np
@@ -15,30 +17,64 @@ from sensorleak_dagster.checks.pooled_preprocessing.pools import Numbers, Pool
 
 # The different values on each side of a spike that show how common a value is thereabouts.
 _NEIGHBOURS = 6
-# The train mean must miss the value by this many times what rounding explains.
-_CLEAR_MISS = 20
+# Train must miss the value by this many times what rounding, or the values that were there anyway, explain.
+_CLEAR_MISS = {"mean": 20, "median": 4}
+# The mechanism of a fill that chance could explain. One median can show no more than that.
+LIKELY = "likely_imputation"
 
 
 @dataclass(frozen=True)
 class _Spike:
-    """`ties` is how many rows of the sample would hold `value` anyway. It is None if the value is not that common."""
+    """`rows` of the sample hold `value`, and `ties` would anyway. That is None if the value is not that common."""
 
     at: int
     value: float
+    rows: int
     ties: float | None
 
 
+@dataclass(frozen=True)
+class _Misses:
+    """How far a statistic of the pool, and of train, lies from each spike. Misses come in steps of `grain`."""
+
+    pool: Array
+    train: Array
+    tolerance: Array
+    grain: Array | float
+
+    @property
+    def chances(self) -> Array:
+        """Held-out rows move a statistic at random, so they may happen to undo train's miss this nearly."""
+        return (2 * self.pool + self.grain) / (2 * self.train + self.grain)
+
+
 def imputation(numbers: Numbers, pool: Pool) -> Iterator[Culprit]:
-    spikes = numbers.splits.shared("spikes", lambda: _spikes(numbers))
-    for statistic, find in (("mean", _at_the_mean), ("median", _at_the_median)):
-        for spike in find(numbers, pool, spikes) if spikes else ():
-            yield pool.culprit(
-                numbers.columns[spike.at],
-                f"{statistic}_imputation",
-                f"filled in with a {statistic} taken",
-                f"a much repeated value is the {statistic} with them, and not without",
-                partial(_chart, numbers, spike),
-            )
+    if not (spikes := numbers.splits.shared("spikes", lambda: _spikes(numbers))):
+        return
+    misses = {"mean": _from_the_mean(numbers, pool, spikes), "median": _from_the_median(numbers, pool, spikes)}
+    # A train mean may happen to be the median of all rows, and the other way round.
+    honest = np.any([each.train <= each.tolerance for each in misses.values()], axis=0)
+    for statistic, each in misses.items():
+        suspect = 2 * each.train + each.grain > _CLEAR_MISS[statistic] * (2 * each.tolerance + each.grain)
+        found = suspect & (each.pool <= each.tolerance)
+        if _is_proven(list(compress(spikes, found)), each.chances[found], int(suspect.sum())):
+            mechanism, step, doubt = f"{statistic}_imputation", "filled in", ""
+        elif 2 * np.count_nonzero(found & ~honest) > np.count_nonzero(suspect & ~honest):
+            found &= ~honest
+            mechanism, step = LIKELY, "probably filled in"
+            doubt = ", though chance can do that where rows were dropped after an honest fill"
+        else:
+            continue
+        for spike in compress(spikes, found):
+            trace = f"a much repeated value is the {statistic} with them, and not without{doubt}"
+            chart = partial(_chart, numbers, spike)
+            yield pool.culprit(numbers.columns[spike.at], mechanism, f"{step} with a {statistic} taken", trace, chart)
+
+
+def _is_proven(found: list[_Spike], chances: Array, tried: int) -> bool:
+    """Columns that agree in all, as one reading in two units does, count once."""
+    distinct = {(spike.rows, f"{chance:.4g}"): chance for spike, chance in zip(found, chances, strict=True)}
+    return bool(np.log([*distinct.values()]).sum() + math.log(math.comb(tried, len(found))) <= math.log(FALSE_ALARMS))
 
 
 def _spikes(numbers: Numbers) -> list[_Spike]:
@@ -67,9 +103,9 @@ def _spikes(numbers: Numbers) -> list[_Spike]:
             around = np.r_[max(place - _NEIGHBOURS, 0) : place, place + 1 : min(place + _NEIGHBOURS + 1, len(values))]
             ties = _usual_ties(sizes, place, around)
             if len(values) > 2 * _NEIGHBOURS and pdtrc(sizes[place] - 2, 2 * ties) <= FALSE_ALARMS:
-                spikes.append(_Spike(at, values[place], ties))
+                spikes.append(_Spike(at, values[place], sizes[place], ties))
             elif _off_grid(values, place, around, slack):
-                spikes.append(_Spike(at, values[place], None))
+                spikes.append(_Spike(at, values[place], sizes[place], None))
     return spikes
 
 
@@ -98,41 +134,33 @@ def _off_grid(values: Array, place: int, around: Array, slack: float) -> bool:
     return bool(step > 100 * slack and abs(steps - round(steps)) * step > 4 * slack)
 
 
-def _at_the_mean(numbers: Numbers, pool: Pool, spikes: list[_Spike]) -> Iterator[_Spike]:
+def _from_the_mean(numbers: Numbers, pool: Pool, spikes: list[_Spike]) -> _Misses:
     """Filling with the mean leaves the mean as it was."""
-    chosen = np.array([spike.at for spike in spikes])
+    chosen, values = np.array([spike.at for spike in spikes]), np.array([spike.value for spike in spikes])
     rows, totals = (numbers.power_sums(chosen, power) for power in range(2))
-    values, slack = np.array([spike.value for spike in spikes]), 1.2 * numbers.precision.slack[chosen]
-
-    def misses(cells: list[int]) -> Array:
-        return np.abs(totals[cells].sum(axis=0) / np.maximum(rows[cells].sum(axis=0), 1) - values)
-
-    by_train = np.array([misses(train) for train in pool.trains])
-    guilty = (
-        (misses(pool.cells) <= slack) & (by_train.min(axis=0) > slack) & (by_train.max(axis=0) > _CLEAR_MISS * slack)
-    )
-    yield from (spike for spike, found in zip(spikes, guilty, strict=True) if found)
+    misses = _on_sides(numbers, pool, lambda cells: totals[cells].sum(axis=0) / rows[cells].sum(axis=0) - values)
+    return _Misses(*misses, 1.2 * numbers.precision.slack[chosen], numbers.precision.step[chosen] / rows.sum(axis=0))
 
 
-def _at_the_median(numbers: Numbers, pool: Pool, spikes: list[_Spike]) -> Iterator[_Spike]:
+def _from_the_median(numbers: Numbers, pool: Pool, spikes: list[_Spike]) -> _Misses:
     """As many values lie above the median as below it, give or take those that equalled it before the filling."""
-    from scipy.special import pdtrik
-
-    spikes = [spike for spike in spikes if spike.ties is not None and not _is_plateau(numbers, spike)]
     signs = [
         (numbers.column(spike.at) > float(spike.value)).cast(nw.Int64)
         - (numbers.column(spike.at) < float(spike.value)).cast(nw.Int64)
         for spike in spikes
     ]
     excess = numbers.per_cell([spike.at for spike in spikes], signs)
-    ties = np.array([spike.ties for spike in spikes], dtype=float) * numbers.splits.rows / len(numbers.matrix)
-    most_ties = np.ceil(pdtrik(0.995, ties))
-    on_train = np.array([np.abs(excess[train].sum(axis=0)) > most_ties for train in pool.trains])
-    off_train = on_train.any(axis=0) if numbers.splits.layout.folds else on_train.all(axis=0)
-    on_pool = np.abs(excess[pool.cells].sum(axis=0)) <= ties
-    # Rows that were dropped after an honest fit can balance one column by chance, but not most.
-    if 2 * np.count_nonzero(on_pool & off_train) > np.count_nonzero(off_train):
-        yield from (spike for spike, found in zip(spikes, on_pool & off_train, strict=True) if found)
+    ties = np.array([None if _is_plateau(numbers, spike) else spike.ties for spike in spikes], dtype=float)
+    misses = _on_sides(numbers, pool, lambda cells: excess[cells].sum(axis=0))
+    return _Misses(*misses, np.floor(ties * numbers.splits.rows / len(numbers.matrix)), 1)
+
+
+def _on_sides(numbers: Numbers, pool: Pool, miss: Callable[[list[int]], Array]) -> tuple[Array, Array]:
+    """The size of a miss on the pool, and on train: the typical one of several folds, or the least of the splits."""
+    by_train = np.abs([miss(train) for train in pool.trains])
+    return np.abs(miss(pool.cells)), np.median(by_train, axis=0) if numbers.splits.layout.folds else by_train.min(
+        axis=0
+    )
 
 
 def _is_plateau(numbers: Numbers, spike: _Spike) -> bool:
