@@ -10,12 +10,15 @@ from sensorleak_dagster.wording import quote
 
 Text = TypeVar("Text", pl.Series, pl.Expr)
 _SAMPLE_CELLS = 50_000
-_HEAD_CELLS = 200
-_FEWEST_NUMBERS = 4
+_GLIMPSE_CELLS = 200
+_FEWEST_NUMBERS, _LEVELS_PER_WORD = 4, 10
 _TIME_ROLES = ("time", "window_start", "window_end", "known_at")
 _USUAL_MARKS = {",": ".,", ";": ",."}
 # What R, pandas, databases and spreadsheets write in place of a number.
 _NO_NUMBER = r"(?i)^(n/?a|nan|null|none|<na>|\\N|[-\u2013\u2014?.]|#[a-z/0]+[!?]?)$"
+# What instruments write in place of a reading: surely, and perhaps.
+_FAULT = r"(?i)\b(err|error|off-?line|lo[dq])\b"
+_REMARK = r"^([<>\u2264\u2265].*|\D{2,})$"
 _NEGATIVE = r"^\u2212(.+)|^\((.+)\)$|^(.+)-$"
 _GROUPED = r"^[+-]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?$"
 
@@ -77,10 +80,11 @@ def _as_text(text: pl.Series) -> pl.Series:
 
 
 def _as_values(text: pl.Series, marks: str) -> pl.Series:
-    head = text.drop_nulls().head(_HEAD_CELLS)
-    if all(cells.str.contains("(?i)^(true|false)$").all() for cells in (head, text)):
+    filled = text.drop_nulls()
+    glimpse = filled.sample(min(len(filled), _GLIMPSE_CELLS), seed=0).unique()
+    if all(cells.str.contains("(?i)^(true|false)$").all() for cells in (glimpse, text)):
         return text.str.to_lowercase() == "true"
-    if len(_strays(head, marks)) * 2 <= len(head):
+    if len(_strays(glimpse, marks)) * 2 <= len(glimpse):
         for mark in marks:
             plain = _plain(text, mark)
             if _unread(text, plain).is_empty():
@@ -123,17 +127,26 @@ def _strays(text: pl.Series, marks: str) -> pl.Series:
 
 
 def _refuse_spoilt(text: pl.Series, marks: str) -> None:
-    """One bad cell must not turn measurements into text, which most checks pass over."""
+    """Bad cells must not turn measurements into text, which most checks pass over."""
     strays = _strays(text, marks)
-    # Among whole numbers, a few words are more often codes of another series.
-    fractional = text.str.contains(r"^[+-]?\d*[.,]\d+$").sum() > len(strays)
-    numbers = text.str.contains(r"\d").sum()
-    if numbers >= _FEWEST_NUMBERS and len(strays) <= max(1, fractional * numbers // 100):
+    numeric = text.filter(text.str.contains(r"\d"))
+    if len(numeric) >= _FEWEST_NUMBERS and _are_readings(numeric.filter(~numeric.is_in(strays.implode())), strays):
         first = (strays if len(strays) else _unread(text, _plain(text, marks[0])))[0]
         raise LeakageInputError(
             f"{quote(first)} in {quote(text.name)} is not a number like the others in that column. "
             "Correct or empty such cells, or list the column in `ignore`."
         )
+
+
+def _are_readings(numbers: pl.Series, strays: pl.Series) -> bool:
+    """Whether the cells of a column are readings and remarks, and not ids or categories."""
+    levels, words = numbers.unique(), strays.unique()
+    if len(strays) <= 1 or words.str.contains(_FAULT).all():
+        return True
+    if 3 * levels.str.contains("[.,]").sum() >= len(levels):
+        return len(levels) >= _FEWEST_NUMBERS * len(words) or len(numbers) >= 100 * len(strays)
+    # Among whole numbers, `B` and `C17` are codes of another series.
+    return len(levels) >= _LEVELS_PER_WORD * len(words) and 2 * words.str.contains(_REMARK).sum() > len(words)
 
 
 def _decimal_marks(text: pl.DataFrame, separator: str | None) -> str:

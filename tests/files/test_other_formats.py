@@ -43,6 +43,12 @@ def test_each_format_gives_the_frames_report(tmp_path, name, write):
     assert read_path(tmp_path / name, POLICY).lazy().collect()["level"].to_list()[:2] == [0.1234567890123, 1e-12]
 
 
+def test_words_among_a_workbooks_numbers_are_refused(tmp_path):
+    frame = pd.DataFrame({"level": [1.5, "no signal", 2.25, 3, "no signal", 4.5], "split": "train"})
+    with pytest.raises(LeakageInputError, match="`no signal` in `level` is not a number"):
+        read_path(write_book(tmp_path / "book.xlsx", {"data": frame}), Policy())
+
+
 def test_sheets_that_fit_equally_must_be_named(tmp_path):
     book = write_book(tmp_path / "book.xlsx", {"early": FRAME[:2], "late": FRAME[2:]})
     with pytest.raises(LeakageInputError, match=r"`early` and `late`.*`book\.xlsx#early`"):

@@ -127,6 +127,44 @@ def test_a_column_is_typed_by_all_its_cells(save, cells, role, values):
     assert read_path(path, Policy(**{role: "x"}))["x"].to_list() == values
 
 
+READINGS = {
+    "fractions": lambda rng: rng.normal(20, 5, 1_000).round(2),
+    "whole numbers": lambda rng: rng.integers(400, 900, 1_000),
+    "mostly zero": lambda rng: (rng.gamma(2, 3, 1_000) * (rng.random(1_000) < 0.2)).round(1),
+}
+
+
+@pytest.mark.parametrize("share", [0.02, 0.3, 0.8])
+@pytest.mark.parametrize("words", [["ERR"], ["no signal", "calibrating"], ["<LOD", "<0.5", "n.d."]], ids=str)
+@pytest.mark.parametrize("draw", READINGS.values(), ids=READINGS)
+def test_words_among_readings_are_refused(save, draw, words, share):
+    cells = [f"{value:g}" for value in draw(np.random.default_rng(0))]
+    cells[: int(share * 1_000)] = np.resize(words, int(share * 1_000))
+    with pytest.raises(LeakageInputError, match=f"`{words[0]}` in `x` is not a number"):
+        read_path(save("split,x\n" + "".join(f"train,{cell}\n" for cell in cells)), Policy())
+
+
+def test_a_switch_that_was_offline_is_refused(save):
+    with pytest.raises(LeakageInputError, match="`offline` in `door` is not a number"):
+        read_path(save("split,door\n" + "train,0\ntrain,1\ntest,offline\n" * 20), Policy())
+
+
+TEXTS = {
+    "invoices": [f"{'C' * (number % 30 == 0)}{number}" for number in range(5_000, 5_300)],
+    "chromosomes": [*map(str, range(1, 23)), "X", "Y"],
+    "doors": ["2", "3", "4", "5+", "unknown"],
+    "versions": ["1.0", "1.1", "1.2", "2.0", "2.0.1", "2.1-beta"],
+    "diagnoses": [*map(str, range(390, 460)), "250.01", "250.8", "V45", "E812"],
+    "notes": ["7", "12", "3.5", "40", "valve stuck", "error in pump", "fine"],
+}
+
+
+@pytest.mark.parametrize("cells", TEXTS.values(), ids=TEXTS)
+def test_ids_and_categories_with_numbers_among_them_stay_text(save, cells):
+    path = save("split,x\n" + "".join(f"train,{cell}\n" for cell in cells * 3))
+    assert read_path(path, Policy())["x"].to_list() == cells * 3
+
+
 def test_time_format_sees_the_digits_as_written(save):
     path = save("month,split\n2026.09,train\n2026.10,test\n")
     assert read_path(path, Policy(time="month", time_format="%Y.%m"))["month"].to_list() == ["2026.09", "2026.10"]
