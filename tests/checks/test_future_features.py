@@ -114,6 +114,54 @@ def test_lags_and_trailing_windows_of_coarse_values_beside_a_category(draw, thin
     assert check(thin(data.assign(ahead=along(lambda x: x.rolling(9, center=True).sum())))).columns == ["ahead"]
 
 
+def stream(**columns):
+    data = pd.DataFrame(columns)
+    return data.assign(time=data.index, sensor="S0", split=np.where(data.index < 0.8 * len(data), "train", "test"))
+
+
+def test_random_flags_are_no_lead_of_the_target():
+    flag, y = (
+        np.array(list(bits), dtype=int)
+        for bits in (
+            "11010111111011001100000110010110101110100110010010000000101010000000101000000000",
+            "00111000110010101001101100001100000101111111111111111111110011101111100101100111",
+        )
+    )
+    data = stream(flag=flag, y=y).assign(sensor=np.repeat(["S0", "S1"], 40), time=np.tile(range(40), 2))
+    assert check(data, target="y").status == "clean"
+
+
+def test_a_lag_of_a_cycle_is_no_lead_of_the_target():
+    y = pd.Series(5 * np.sin(np.arange(150) * np.pi / 50)).round(1)
+    assert check(stream(y=y, lag=y.shift(2)), target="y").status == "clean"
+
+
+def test_a_level_of_a_switch_is_no_summary_of_another():
+    data = stream(rare=(np.arange(40) % 27 == 2) / 3, always=1 / 3)
+    assert check(data.assign(time=pd.date_range("2024-01-01", periods=40, freq="h")), entity=None).status == "clean"
+
+
+SPARSE = {
+    "minimum before": lambda rain: {"low": rain.shift().rolling(2).min().fillna(0)},
+    "mean beside a lag": lambda rain: {"lag": rain.shift(), "mean": rain.rolling(4).mean()},
+    "peak beside a mean": lambda rain: {"peak": rain.rolling(7).max(), "mean": rain.shift().rolling(5).mean()},
+}
+
+
+@pytest.mark.parametrize("share", [0.03, 0.3])
+@pytest.mark.parametrize("derive", SPARSE.values(), ids=SPARSE)
+def test_trailing_windows_of_showers(derive, share):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        rain = pd.Series((rng.gamma(1, 3, 800) * (rng.random(800) < share)).round(1))
+        assert check(stream(rain=rain, **derive(rain))).status == "clean", seed
+
+
+def test_a_slow_state_is_no_fill_of_its_lag():
+    state = pd.Series(np.arange(1_000) // 40 % 5 * 1.0)
+    assert check(stream(state=state, lag=state.shift(2).mask(state.index % 80 == 1))).status == "clean"
+
+
 def test_an_idle_column_is_no_summary_of_standard_scores():
     data = readings(sensors=1).assign(idle=0.0, one=1.0, score=along(lambda x: (x - x.mean()) / x.std()))
     assert check(data).status == "clean"

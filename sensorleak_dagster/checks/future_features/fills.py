@@ -12,6 +12,8 @@ from sensorleak_dagster.wording import quote
 _PROBES = 16
 # Rows that were dropped afterwards change the neighbours of some gaps.
 _LEAST_SHARE = 0.7
+# The share of measured values that a fill may have replaced as well, such as spikes.
+_MOST_ALTERED = 0.02
 
 
 def fills(streams: Streams) -> Iterator[Culprit]:
@@ -35,7 +37,9 @@ def _filled(streams: Streams, feature: int, source: int) -> Iterator[Culprit]:
     gaps = gaps[
         (np.abs(raw[after[gaps]] - raw[before[gaps]]) > 4 * slack) & (streams.time[after[gaps]] > streams.time[gaps])
     ]
-    if not len(gaps):
+    # A slow sensor mostly equals its lag and its trailing mean, but only a fill does so where those move.
+    moving = present & (streams.changes(source) | streams.changes(feature))
+    if not len(gaps) or np.mean(np.abs(filled - raw)[moving] > slack) > _MOST_ALTERED:
         return
     before, after = before[gaps], after[gaps]
     rise, time = raw[after] - raw[before], streams.time

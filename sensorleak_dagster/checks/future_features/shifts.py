@@ -68,8 +68,7 @@ def leads(streams: Streams) -> Iterator[Culprit]:
         if not (rows := closing_nulls(streams, feature)):
             continue
         own = values[:, feature]
-        changing = np.abs(own - streams.shifted(own, -1)) > 0
-        probes = spread(np.flatnonzero(changing & (streams.row + rows < streams.end)), _PROBES)
+        probes = spread(np.flatnonzero(streams.changes(feature) & (streams.row + rows < streams.end)), _PROBES)
         slack = streams.precision.slack[feature] + 2 * streams.precision.slack
         for words, formula in _FORMULAS.items():
             hits = np.abs(formula(values[probes], values[probes + rows]) - own[probes, None]) <= slack
@@ -94,8 +93,16 @@ def leads_of_target(streams: Streams) -> Iterator[Culprit]:
         return
     target = streams.columns.index(streams.splits.policy.target)
     for feature, rows in streams.leaders(target).items():
-        if feature in streams.features:
+        if feature in streams.features and not _trails(streams, feature, target):
             yield from _verified(streams, feature, target, rows, streams.shifted(streams.values[:, target], rows), "")
+
+
+def _trails(streams: Streams, feature: int, source: int) -> bool:
+    """Whether the feature is a lag of the source. In a cycle, that is a lead as well."""
+    if not (rows := streams.leaders(feature).get(source)):
+        return False
+    errors = np.abs(streams.values[:, feature] - streams.shifted(streams.values[:, source], -rows))
+    return not (errors > streams.slack(feature, source)).any()
 
 
 def _verified(streams: Streams, feature: int, source: int, rows: int, formula: Array, words: str) -> Iterator[Culprit]:

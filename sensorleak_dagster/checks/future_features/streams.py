@@ -126,6 +126,11 @@ class Streams:
         inside = (there >= self.first) & (there < self.end)
         return np.where(inside, values[np.where(inside, there, 0)], np.nan)
 
+    def changes(self, column: int) -> Array:
+        """The rows whose value differs from the one before."""
+        values = self.values[:, column]
+        return np.abs(values - self.shifted(values, -1)) > 2 * self.precision.noise[column]
+
     def slack(self, feature: int, source: int, terms: float = 1) -> float:
         """How far a feature may lie from its formula, which adds up `terms` values of the source."""
         precision = self.precision
@@ -145,21 +150,29 @@ class Streams:
         errors = np.abs(values - formula)
         known = ~np.isnan(errors)
         telling = telling & (self.shifted(self.time, reach[1]) > self.time)
+        # A sensor at rest fits the formulas of any other that rests.
+        active = values != np.nanmedian(values)
         skipped = self.tick - self.row
         unbroken = ~(self.shifted(skipped, reach[1]) > self.shifted(skipped, min(reach[0], 0)))
         for rows in (known, known & unbroken):
             if not (trials := int(np.sum(telling & rows))):
                 continue
             hits = telling & rows & (errors <= slack)
-            others = np.random.default_rng(0).choice(values[rows], trials)
-            at_random = (np.sum(np.abs(others - formula[telling & rows]) <= slack) + 1) / (trials + 2)
+            at_random = self._at_random(values, formula, np.flatnonzero(telling & rows), slack)
             chance = max(at_random, np.sum(telling & rows & ~hits & (errors <= 5 * slack)) / 4 / trials)
-            share = min(hits.sum() / trials, np.mean(errors[rows] <= slack))
+            share = min(np.mean(errors[rows & some] <= slack) for some in (rows, telling, telling | active))
             # A guessed key, such as a mode, keeps runs of neighbours together, and so fits many rows by accident.
             likely = share >= (np.clip(20 * chance, 0.5, 0.9) if self.declared else 0.95)
             if likely and beyond_chance(np.full(hits.sum(), chance), trials, FALSE_ALARMS / tried):
                 return not self._repeats_the_past(formula, np.flatnonzero(hits), slack)
         return False
+
+    def _at_random(self, values: Array, formula: Array, rows: Array, slack: float) -> float:
+        """How often the formula at these rows gives the value of some other row of their stream."""
+        draws = np.resize(rows, max(len(rows), _SURVEY_ROWS))
+        others = np.random.default_rng(0).integers(self.first[draws], self.end[draws] - 1)
+        errors = np.abs(values[others + (others >= draws)] - formula[draws])
+        return float(np.fmax(np.mean(errors[~np.isnan(errors)] <= slack), 1 / (len(rows) + 2)))
 
     def _repeats_the_past(self, formula: Array, rows: Array, slack: float) -> bool:
         """The future of an hour of the day, or of any other cycle, is no secret."""

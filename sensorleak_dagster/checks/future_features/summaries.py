@@ -35,6 +35,7 @@ _MOST_RUN_COLUMNS = 40
 def summaries(streams: Streams) -> Iterator[Culprit]:
     changes = _changes(streams)
     steady = np.flatnonzero(np.count_nonzero(changes, axis=0) < 0.9 * np.count_nonzero(~streams.starts))
+    steady = steady[[streams.columns[feature] not in streams.key for feature in steady]]
     if not len(steady):
         return
     periods = {words: _Groups(streams, starts, words) for words, starts in _period_starts(streams).items()}
@@ -177,7 +178,7 @@ def _is_summary(groups: _Groups, feature: int, source: int, name: str, budget: f
     # Any smoothing of a sensor that rests equals it there, so runs must also match where the sensor moves.
     moving = known & (own["minimum"] < own["maximum"])
     by_runs = groups.period is None and name in ("sum", "mean")
-    if by_runs and (matches[moving].mean() < _MOST or _is_trailing(groups, feature, source, name)):
+    if by_runs and matches[moving].mean() < _MOST:
         return False
     # One value has no deviation yet.
     telling = matches & ((np.abs(groups.at_first(source)[name] - values) > slack) | (name == "standard deviation"))
@@ -192,6 +193,8 @@ def _is_summary(groups: _Groups, feature: int, source: int, name: str, budget: f
     trials = min(known.sum(), round(len(chances) / share)) if share >= _MOST else known.sum()
     if not len(chances) or not beyond_chance(chances, trials, budget):
         return False
+    if by_runs and any(_is_trailing(groups, feature, each, name) for each in (source, *streams.leaders(source))):
+        return False
     # Last period's summary of a column is this period's summary of its lag.
     lag = max(lags(streams, source).values())
     return name == "count" or lag < np.median(end - first) - 1 or lag == 0
@@ -200,11 +203,13 @@ def _is_summary(groups: _Groups, feature: int, source: int, name: str, budget: f
 def _is_trailing(groups: _Groups, feature: int, source: int, name: str) -> bool:
     """Whether a trailing window gives the feature. Where that rests for its own width, it is its run's summary too."""
     streams, first = groups.streams, groups.bounds[0]
-    widths = np.arange(1, LONGEST_SHIFT + 1)
-    earlier = first[:, None] + 1 - widths
-    sums = np.where(earlier >= streams.first[first, None], streams.values[earlier.clip(0), source], np.nan).cumsum(1)
-    errors = np.abs((sums if name == "sum" else sums / widths) - streams.values[first, feature, None])
-    fits = (errors <= streams.slack(feature, source, 2))[streams.values[first, feature] != 0]
+    earlier = first[:, None] - np.arange(LONGEST_SHIFT)
+    past = np.where(earlier >= streams.first[first, None], streams.values[earlier.clip(0), source], np.nan)
+    windows = np.nancumsum(past, axis=1) / (1 if name == "sum" else np.cumsum(~np.isnan(past), axis=1))
+    values = streams.values[first, feature]
+    fits = (np.abs(windows - values[:, None]) <= streams.slack(feature, source, 2))[
+        (np.abs(values) > 0) & ~streams.starts[first]
+    ]
     return bool((fits[:, 1:].mean(axis=0) >= _MOST).any())
 
 
@@ -213,7 +218,7 @@ def _chances(
 ) -> Array:
     """For each group, the chance of a match if the feature only said what to expect, as a nominal value does."""
     streams, rows, deviation = groups.streams, own["count"], own["standard deviation"]
-    step = streams.precision.step[[source, feature] if name in ("maximum", "minimum") else source].max()
+    step = max(_step(streams, source), streams.precision.step[feature] if name in ("maximum", "minimum") else 0)
     if name == "count":
         # How many ticks of a regular clock fall in a period is known beforehand.
         steps = np.diff(streams.time)[~groups.starts[1:]]
@@ -230,7 +235,18 @@ def _chances(
     plain |= np.abs(own[name] - (name == "standard deviation")) <= slack
     # A cycle averages to its centre line.
     plain |= (rows > 3) & (np.abs(own["mean"] - (own["minimum"] + own["maximum"]) / 2) * scale <= slack)
+    if groups.period is None:
+        # Trailing windows of every kind turn one pulse into runs of its height, or of a part of it.
+        above, below = own["maximum"] - own["mean"], own["mean"] - own["minimum"]
+        plain |= np.isclose(deviation**2 * (rows - 1) / rows, above * below) & (above + below > 1.5 * step)
     return np.where(plain, 1, np.maximum(2 * slack / scale, step / rows) * np.sqrt(rows / (2 * math.pi)) / deviation)
+
+
+def _step(streams: Streams, source: int) -> float:
+    """The last decimal place of a column, or the least gap between its levels, such as 0 and 100, or thirds."""
+    gaps = np.diff(np.unique(streams.values[:, source]))
+    gaps = gaps[gaps > streams.precision.noise[source]]
+    return float(gaps.min() if 0 < len(gaps) < len(streams.time) / 2 else streams.precision.step[source])
 
 
 def _is_limit(groups: _Groups, source: int, extremes: Array) -> Array:
