@@ -119,16 +119,19 @@ def stream(**columns):
     return data.assign(time=data.index, sensor="S0", split=np.where(data.index < 0.8 * len(data), "train", "test"))
 
 
-def test_random_flags_are_no_lead_of_the_target():
-    flag, y = (
-        np.array(list(bits), dtype=int)
-        for bits in (
-            "11010111111011001100000110010110101110100110010010000000101010000000101000000000",
-            "00111000110010101001101100001100000101111111111111111111110011101111100101100111",
-        )
-    )
-    data = stream(flag=flag, y=y).assign(sensor=np.repeat(["S0", "S1"], 40), time=np.tile(range(40), 2))
-    assert check(data, target="y").status == "clean"
+@pytest.mark.parametrize("seed", range(4))
+def test_random_flags_are_no_lead_of_the_target(seed):
+    """In time order, a flag that is mostly on for one sensor and off for the other alternates, as the target may."""
+    rng, rows = np.random.default_rng(seed), 50
+    rates = np.c_[[0.9, 0.1], rng.choice([0.9, 0.5, 0.1, 0.02], (2, 300))]
+    flags = pd.DataFrame(rng.random((2 * rows, 301)) < rates.repeat(rows, axis=0)).add_prefix("flag")
+    assert check(readings(rows, 2)[["time", "sensor", "split"]].join(flags), target="flag0").status == "clean"
+
+
+@pytest.mark.parametrize("hold", [1, 50])
+def test_a_true_lead_of_a_binary_target(hold):
+    y = pd.Series(np.random.default_rng(0).integers(2, size=1_500 // hold).repeat(hold))
+    assert check(stream(y=y, ahead=y.shift(-12)).dropna(), target="y").columns == ["ahead"]
 
 
 def test_a_lag_of_a_cycle_is_no_lead_of_the_target():

@@ -22,6 +22,7 @@ MOST_UNDECLARED_KEYS = 3
 # The longest lag, and the longest period of a cycle, that is looked for.
 LONGEST_SHIFT = 1_500
 _PROBES, _SURVEY_ROWS = 32, 1_000
+_MOST_TURNS = 12
 _CHART_ROWS = 60
 
 
@@ -158,13 +159,18 @@ class Streams:
             if not (trials := int(np.sum(telling & rows))):
                 continue
             hits = telling & rows & (errors <= slack)
-            at_random = self._at_random(values, formula, np.flatnonzero(telling & rows), slack)
-            chance = max(at_random, np.sum(telling & rows & ~hits & (errors <= 5 * slack)) / 4 / trials)
             share = min(np.mean(errors[rows & some] <= slack) for some in (rows, telling, telling | active))
             # A guessed key, such as a mode, keeps runs of neighbours together, and so fits many rows by accident.
-            likely = share >= (np.clip(20 * chance, 0.5, 0.9) if self.declared else 0.95)
+            if share < (0.5 if self.declared else 0.95):
+                continue
+            chance = max(
+                self._at_random(values, formula, np.flatnonzero(telling & rows), slack),
+                self._from_the_past(formula, np.flatnonzero(hits), reach[1] - reach[0], slack),
+                np.sum(telling & rows & ~hits & (errors <= 5 * slack)) / 4 / trials,
+            )
+            likely = share >= min(20 * chance, 0.9)
             if likely and beyond_chance(np.full(hits.sum(), chance), trials, FALSE_ALARMS / tried):
-                return not self._repeats_the_past(formula, np.flatnonzero(hits), slack)
+                return True
         return False
 
     def _at_random(self, values: Array, formula: Array, rows: Array, slack: float) -> float:
@@ -174,14 +180,15 @@ class Streams:
         errors = np.abs(values[others + (others >= draws)] - formula[draws])
         return float(np.fmax(np.mean(errors[~np.isnan(errors)] <= slack), 1 / (len(rows) + 2)))
 
-    def _repeats_the_past(self, formula: Array, rows: Array, slack: float) -> bool:
-        """The future of an hour of the day, or of any other cycle, is no secret."""
-        rows = spread(rows, 4 * _PROBES)
+    def _from_the_past(self, formula: Array, rows: Array, span: int, slack: float) -> float:
+        """How often the formula repeats itself, as it does for sensors that take turns. A cycle is no secret at all."""
+        # A formula that overlaps its earlier self repeats that for no other reason.
+        overlap, rows = min(span, len(rows) // 8), spread(rows, 4 * _PROBES)
         earlier = rows[:, None] - np.arange(1, min(LONGEST_SHIFT, len(formula)))
         errors = np.where(earlier >= self.first[rows, None], np.abs(formula[earlier] - formula[rows, None]), np.nan)
         compared = np.count_nonzero(~np.isnan(errors), axis=0)
-        repeats = np.count_nonzero(errors <= slack, axis=0) >= 0.95 * compared
-        return bool((repeats & (compared >= len(rows) / 2)).any())
+        repeats = np.where(compared >= len(rows) / 2, np.count_nonzero(errors <= slack, axis=0) / compared, 0)
+        return 1 if repeats.max() >= 0.95 else float(repeats[overlap : overlap + _MOST_TURNS].max(initial=0))
 
     def leaders(self, source: int) -> dict[int, int]:
         """The columns that seem to hold the source's values some rows early, each with that number of rows."""
