@@ -38,6 +38,8 @@ LEAKS = {
     "merged classes": (STATE, STATE == "fault", "recoding"),
     "a few flips": (FAILED, FAILED ^ (np.arange(ROWS) < 4), "near_copy"),
     "jittered class": (FAILED, FAILED + NOISE / 100, "near_copy"),
+    "one flip in 30": (HALF, HALF ^ (np.arange(ROWS) % 30 == 0), "near_copy"),
+    "noise about the label's numbers": (FAILED, FAILED + NOISE / 10, "near_copy"),
     "jittered number": (AMOUNT, AMOUNT + NOISE / 5, "near_copy"),
     "logarithm": (AMOUNT, -np.log(AMOUNT), "monotone"),
     "bins": (AMOUNT, AMOUNT // 50, "monotone"),
@@ -59,6 +61,7 @@ LEAKS = {
 }
 TWINS = {
     "a sensor that parts the classes": (FAILED, 9 * FAILED + NOISE),
+    "a score that parts the classes": (FAILED, 0.1 + 0.8 * FAILED + NOISE / 10),
     "a close sensor": (AMOUNT, AMOUNT + 3 * NOISE),
     "a good switch": (FAILED, FAILED ^ (np.arange(ROWS) % 20 == 0)),
     "filled more often": (FAILED, AMOUNT.where((FAILED == 1) | (NOISE > 1))),

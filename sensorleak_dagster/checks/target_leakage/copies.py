@@ -13,9 +13,11 @@ from sensorleak_dagster.checks.target_leakage.labelled import Labelled, log_orde
 from sensorleak_dagster.wording import quote
 
 # A near copy makes at most this share of the errors of guessing the commonest class.
-NEAR_COPY_ERRORS = 0.05
+NEAR_COPY_ERRORS = 0.1
 # A blurred copy varies about its label by at most this share of the spread of a number, or of the gap between classes.
 BLUR_OF_NUMBERS, BLUR_OF_CLASSES = 0.02, 0.06
+# Noise about the label's own numbers may be larger, as no sensor centres on those.
+BLUR_OF_CODES = 0.15
 # The label's very values need less evidence, as few columns hold only those.
 _LITERAL_CHANCE = 0.02
 _LEAST_ROWS = 4
@@ -107,10 +109,14 @@ def _blurred_class(rows: Labelled, x: Array, y: Array) -> Verdict:
     means = np.add.reduceat(x, np.cumsum(sizes) - sizes) / sizes
     blur = np.abs(x - np.repeat(means, sizes))
     gap = np.diff(np.sort(means)).min()
-    if blur.max() >= gap / 2 or len(sizes) * 2 > len(x):
+    if len(sizes) * 2 > len(x):
         return None
     spread = math.sqrt((blur @ blur) / (len(x) - len(sizes)))
-    if spread <= BLUR_OF_CLASSES * gap and rows.unlikely(log_orderings(np.ones(len(sizes))) - log_orderings(sizes)):
+    slight = spread <= BLUR_OF_CLASSES * gap and blur.max() < gap / 2
+    if not slight and rows.numbers is not None and spread <= BLUR_OF_CODES * gap and blur.max() < 6 * spread:
+        codes = np.array(rows.labels, dtype=float)[np.unique(y)]
+        slight = not rows.persists and (np.abs(means - codes) <= 4 * spread / np.sqrt(sizes)).all()
+    if slight and rows.unlikely(log_orderings(np.ones(len(sizes))) - log_orderings(sizes)):
         return "near_copy", "{is}, but for slight noise, a recoding of"
     return None
 
