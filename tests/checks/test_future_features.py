@@ -146,6 +146,7 @@ def test_a_level_of_a_switch_is_no_summary_of_another():
 
 SPARSE = {
     "minimum before": lambda rain: {"low": rain.shift().rolling(2).min().fillna(0)},
+    "sum before": lambda rain: {"total": rain.shift().rolling(2).sum().fillna(0)},
     "mean beside a lag": lambda rain: {"lag": rain.shift(), "mean": rain.rolling(4).mean()},
     "peak beside a mean": lambda rain: {"peak": rain.rolling(7).max(), "mean": rain.shift().rolling(5).mean()},
 }

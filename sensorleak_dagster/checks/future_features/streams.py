@@ -152,7 +152,8 @@ class Streams:
         known = ~np.isnan(errors)
         telling = telling & (self.shifted(self.time, reach[1]) > self.time)
         # A sensor at rest fits the formulas of any other that rests.
-        active = values != np.nanmedian(values)
+        rest = np.nanmedian(values)
+        active = (values != rest) | (np.abs(formula - rest) > slack)
         skipped = self.tick - self.row
         unbroken = ~(self.shifted(skipped, reach[1]) > self.shifted(skipped, min(reach[0], 0)))
         for rows in (known, known & unbroken):

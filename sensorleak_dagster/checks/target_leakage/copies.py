@@ -12,8 +12,8 @@ from sensorleak_dagster.checks.common.culprits import Culprit
 from sensorleak_dagster.checks.target_leakage.labelled import Labelled, log_orderings
 from sensorleak_dagster.wording import quote
 
-# A near copy makes at most this share of the errors of guessing the commonest class.
-NEAR_COPY_ERRORS = 0.1
+# A near copy errs in at most this share of the rows, kept within these shares of the errors of guessing.
+NEAR_COPY_ERRORS, OF_GUESSING = 0.03, (0.05, 0.1)
 # A blurred copy varies about its label by at most this share of the spread of a number, or of the gap between classes.
 BLUR_OF_NUMBERS, BLUR_OF_CLASSES = 0.02, 0.06
 # Noise about the label's own numbers may be larger, as no sensor centres on those.
@@ -99,7 +99,8 @@ def _recoded_class(rows: Labelled, x: Array, y: Array) -> Verdict:
     best = np.zeros(len(values))
     np.maximum.at(best, cells % len(values), weighted)
     errors, guessing = weighted.sum() - best.sum(), weighted.sum() - np.bincount(classes, weighted).max()
-    if errors <= NEAR_COPY_ERRORS * guessing and not rows.persists and rows.unlikely(log_chance):
+    allowed = np.clip(NEAR_COPY_ERRORS * weighted.sum() / guessing, *OF_GUESSING) * guessing
+    if errors <= allowed and not rows.persists and rows.unlikely(log_chance):
         return "near_copy", f"{{is}}, in {best.sum() / weighted.sum():.1%} of rows, a copy of"
     return None
 
