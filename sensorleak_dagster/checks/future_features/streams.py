@@ -22,6 +22,7 @@ MOST_UNDECLARED_KEYS = 3
 # The longest lag, and the longest period of a cycle, that is looked for.
 LONGEST_SHIFT = 1_500
 _PROBES, _SURVEY_ROWS = 32, 1_000
+_MOST_TURNS = 12
 _CHART_ROWS = 60
 
 
@@ -126,6 +127,11 @@ class Streams:
         inside = (there >= self.first) & (there < self.end)
         return np.where(inside, values[np.where(inside, there, 0)], np.nan)
 
+    def changes(self, column: int) -> Array:
+        """The rows whose value differs from the one before."""
+        values = self.values[:, column]
+        return np.abs(values - self.shifted(values, -1)) > 2 * self.precision.noise[column]
+
     def slack(self, feature: int, source: int, terms: float = 1) -> float:
         """How far a feature may lie from its formula, which adds up `terms` values of the source."""
         precision = self.precision
@@ -145,30 +151,45 @@ class Streams:
         errors = np.abs(values - formula)
         known = ~np.isnan(errors)
         telling = telling & (self.shifted(self.time, reach[1]) > self.time)
+        # A sensor at rest fits the formulas of any other that rests.
+        rest = np.nanmedian(values)
+        active = (values != rest) | (np.abs(formula - rest) > slack)
         skipped = self.tick - self.row
         unbroken = ~(self.shifted(skipped, reach[1]) > self.shifted(skipped, min(reach[0], 0)))
         for rows in (known, known & unbroken):
             if not (trials := int(np.sum(telling & rows))):
                 continue
             hits = telling & rows & (errors <= slack)
-            others = np.random.default_rng(0).choice(values[rows], trials)
-            at_random = (np.sum(np.abs(others - formula[telling & rows]) <= slack) + 1) / (trials + 2)
-            chance = max(at_random, np.sum(telling & rows & ~hits & (errors <= 5 * slack)) / 4 / trials)
-            share = min(hits.sum() / trials, np.mean(errors[rows] <= slack))
+            share = min(np.mean(errors[rows & some] <= slack) for some in (rows, telling, telling | active))
             # A guessed key, such as a mode, keeps runs of neighbours together, and so fits many rows by accident.
-            likely = share >= (np.clip(20 * chance, 0.5, 0.9) if self.declared else 0.95)
+            if share < (0.5 if self.declared else 0.95):
+                continue
+            chance = max(
+                self._at_random(values, formula, np.flatnonzero(telling & rows), slack),
+                self._from_the_past(formula, np.flatnonzero(hits), reach[1] - reach[0], slack),
+                np.sum(telling & rows & ~hits & (errors <= 5 * slack)) / 4 / trials,
+            )
+            likely = share >= min(20 * chance, 0.9)
             if likely and beyond_chance(np.full(hits.sum(), chance), trials, FALSE_ALARMS / tried):
-                return not self._repeats_the_past(formula, np.flatnonzero(hits), slack)
+                return True
         return False
 
-    def _repeats_the_past(self, formula: Array, rows: Array, slack: float) -> bool:
-        """The future of an hour of the day, or of any other cycle, is no secret."""
-        rows = spread(rows, 4 * _PROBES)
+    def _at_random(self, values: Array, formula: Array, rows: Array, slack: float) -> float:
+        """How often the formula at these rows gives the value of some other row of their stream."""
+        draws = np.resize(rows, max(len(rows), _SURVEY_ROWS))
+        others = np.random.default_rng(0).integers(self.first[draws], self.end[draws] - 1)
+        errors = np.abs(values[others + (others >= draws)] - formula[draws])
+        return float(np.fmax(np.mean(errors[~np.isnan(errors)] <= slack), 1 / (len(rows) + 2)))
+
+    def _from_the_past(self, formula: Array, rows: Array, span: int, slack: float) -> float:
+        """How often the formula repeats itself, as it does for sensors that take turns. A cycle is no secret at all."""
+        # A formula that overlaps its earlier self repeats that for no other reason.
+        overlap, rows = min(span, len(rows) // 8), spread(rows, 4 * _PROBES)
         earlier = rows[:, None] - np.arange(1, min(LONGEST_SHIFT, len(formula)))
         errors = np.where(earlier >= self.first[rows, None], np.abs(formula[earlier] - formula[rows, None]), np.nan)
         compared = np.count_nonzero(~np.isnan(errors), axis=0)
-        repeats = np.count_nonzero(errors <= slack, axis=0) >= 0.95 * compared
-        return bool((repeats & (compared >= len(rows) / 2)).any())
+        repeats = np.where(compared >= len(rows) / 2, np.count_nonzero(errors <= slack, axis=0) / compared, 0)
+        return 1 if repeats.max() >= 0.95 else float(repeats[overlap : overlap + _MOST_TURNS].max(initial=0))
 
     def leaders(self, source: int) -> dict[int, int]:
         """The columns that seem to hold the source's values some rows early, each with that number of rows."""
