@@ -19,7 +19,8 @@ FLOOD_SAMPLE = 3_000
 # Beyond this many cells of distinct matched values, the rarest are judged and the rest follow their majority.
 MOST_CELLS_JUDGED = 10_000_000
 _KEY_COLUMNS = 24
-_MOST_PAIRED = 3
+# Rows are compared pair by pair only if each key has few train rows, and few columns make a short query.
+_MOST_PAIRED, _MOST_PAIRED_COLUMNS = 3, 64
 _KEY, _TEXT_KEY, _TWIN, _TWINS, _STAMPED = (f"__sl_{name}" for name in ("key", "text", "twin", "twins", "stamped"))
 
 
@@ -51,7 +52,8 @@ class Comparison:
         train_rows, most_with_one_key = splits.collect(sizes).row(0)
         if not train_rows:
             return None
-        with_twins = self._twins_by_pairing if most_with_one_key <= _MOST_PAIRED else self._twins_by_grouping
+        few = most_with_one_key <= _MOST_PAIRED and len(self.columns) <= _MOST_PAIRED_COLUMNS
+        with_twins = self._twins_by_pairing if few else self._twins_by_grouping
         keyed = splits.frame(ROW, *self.columns, *self._stamp).with_columns(**self.keys)
         parts = []
         for some in splits.engine.slices(proposed, _KEY, 2 * train_rows * (len(self.columns) + 5)):
@@ -86,23 +88,18 @@ class Comparison:
         """The held-out rows that have equal train rows, with the first of those and their number."""
         train = rows.filter(pair.is_train).with_columns(self._twin.alias(_TWIN))
         pairs = rows.filter(pair.is_heldout).join(train, on=list(self.keys), suffix=_TWIN)
-
-        def same(column: str, *, nulls: bool) -> nw.Expr:
-            ours, theirs = nw.col(column), nw.col(column + _TWIN)
-            return nw.coalesce(ours == theirs, ours.is_null() & theirs.is_null() if nulls else nw.lit(False))
-
+        same = {name: nw.col(name) == nw.col(name + _TWIN) for name in (*self.columns, *self._stamp)}
+        pairs = pairs.filter(
+            nw.coalesce(same[name], nw.col(name).is_null() & nw.col(name + _TWIN).is_null()) for name in self.columns
+        )
         stamped = nw.all_horizontal(
-            nw.lit(bool(self._stamp)), *(same(name, nulls=False) for name in self._stamp), ignore_nulls=False
+            nw.lit(bool(self._stamp)), *(same[name] for name in self._stamp), ignore_nulls=False
         )
-        equal = pairs.filter(*(same(column, nulls=True) for column in self.columns)).with_columns(
-            stamped.alias(_STAMPED)
-        )
-        return equal.group_by(CELL, ROW).agg(
-            nw.col(_TWIN).min(), nw.len().cast(nw.Int64).alias(_TWINS), nw.col(_STAMPED).max()
-        )
+        by_row = pairs.with_columns(stamped.fill_null(False).alias(_STAMPED)).group_by(CELL, ROW)
+        return by_row.agg(nw.col(_TWIN).min(), nw.len().cast(nw.Int64).alias(_TWINS), nw.col(_STAMPED).max())
 
     def _twins_by_grouping(self, rows: Frame, pair: Pair) -> Frame:
-        """The same at twice the cost, but without listing the pairs, of which a common key has too many."""
+        """The same at over twice the cost, but without listing the pairs."""
         both = rows.filter(pair.is_train | pair.is_heldout)
         both = both.with_columns(nw.when(pair.is_train).then(self._twin).alias(_TWIN))
         is_train = pair.is_train.cast(nw.Int64)

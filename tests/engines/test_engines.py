@@ -2,11 +2,13 @@
 
 import dagster as dg
 import duckdb
+import numpy as np
 import pandas as pd
 import pytest
 
 from sensorleak_dagster import LeakageInputError, Policy, audit, build_leakage_checks
 from sensorleak_dagster.checks import CHECKS
+from sensorleak_dagster.data import copies
 from tests.core.oracles import EXACT_CHECKS, ROLES, typed_table
 from tests.leaks import leaky_case
 from tests.support import fifth
@@ -56,6 +58,25 @@ def test_exact_checks(load):
     report = audit(load(frame), policy, checks=EXACT_CHECKS)
     assert_equal_reports(report, expected)
     assert [found.chart() for found in report.findings] == [found.chart() for found in expected.findings]
+
+
+@pytest.mark.parametrize("most_paired", [0, 1_000])
+def test_copies_with_nulls_windows_and_stamps_by_grouping_and_by_pairing(load, monkeypatch, most_paired):
+    rng = np.random.default_rng(0)
+    kinds = pd.DataFrame(
+        {
+            "level": rng.choice([0.0, -0.0, np.nan, 0.123456], 60),
+            "note": rng.choice(np.array(["a", "", None]), 60),
+            "window": [[*rng.normal(size=3), None if row % 2 else 1.0] for row in range(60)],
+        }
+    )
+    rows = kinds.iloc[rng.integers(60, size=150)].reset_index(drop=True)
+    frame = fifth(rows.assign(t=rng.choice([1, 2, np.nan], 150), id=rng.choice(["p", "q"], 150)))
+    expected = audit(frame, Policy(time="t", entity="id"), checks="duplicate_rows")
+    assert expected.findings[0].affected_rows > 10
+    monkeypatch.setattr(copies, "_MOST_PAIRED", most_paired)
+    for data in (frame, load(frame)):
+        assert_equal_reports(audit(data, Policy(time="t", entity="id"), checks="duplicate_rows"), expected)
 
 
 @pytest.mark.parametrize("check", [check.name for check in CHECKS if check.name not in EXACT_CHECKS])
