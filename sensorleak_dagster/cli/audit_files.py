@@ -5,8 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import click
-
 from sensorleak_dagster.auditing import choose_checks, run_checks
 from sensorleak_dagster.cli.export import export_leaks
 from sensorleak_dagster.cli.likely_columns import likely_columns
@@ -49,7 +47,7 @@ def audit_files(
         report = Report(findings, not_run, splits.notes, policy)
 
     if json_path == STANDARD_OUTPUT:
-        click.echo(_as_json(report))
+        say(_as_json(report), wrap=False)
     else:
         say(sentence(_heading(data, splits)))
         show_report(report, likely_columns(splits) if not_run else {})

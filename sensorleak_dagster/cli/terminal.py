@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
@@ -27,11 +28,13 @@ _SPLIT_FOR_GOAL = re.compile(r'`make_split\(data, policy\)` with the goal "(\w+)
 _PAIRED_ROLES = {"lat": "lon", "window_start": "window_end"}
 
 
-def say(part: RenderableType, *, stderr: bool = False) -> None:
+def say(part: RenderableType, *, stderr: bool = False, wrap: bool = True) -> None:
     """Lines are wrapped for a terminal, and left whole for a pipe or a log, where they are searched."""
     console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     console.width = min(console.width, _WIDEST) if console.is_terminal else 10_000
-    console.print(part)
+    # Once the reader has left, as `head` does, Rich discards the output and exits with 1, which here means a leak.
+    with suppress(SystemExit):
+        console.print(part, soft_wrap=not wrap)
 
 
 def progress() -> Progress:

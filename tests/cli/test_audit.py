@@ -141,6 +141,16 @@ def test_reports_are_written_to_files(run, readings):
     assert sorted(path.name for path in Path("out").iterdir()) == ["r.csv", "r.html", "r.json"]
 
 
+@pytest.mark.parametrize("flags", ["", "--json"])
+def test_a_reader_that_leaves_costs_neither_the_files_nor_the_verdict(readings, tmp_path, flags):
+    line = f"audit readings.csv --time timestamp --checks temporal_order --export leaks.csv {flags}"
+    command = [sys.executable, "-c", "from sensorleak_dagster.cli import main; main()", *line.split()]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    assert (tmp_path / "leaks.csv").exists()
+
+
 def exported(run, flags):
     run(f"audit readings.csv {flags} --export leaks.csv")
     with Path("leaks.csv").open(newline="") as file:
