@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from datetime import datetime
 from io import BytesIO
+from numbers import Integral
 from threading import Lock
 from typing import Any
 
@@ -157,6 +158,8 @@ def _draw_bars(axes: Axes, chart: Bars) -> None:
         (axes.bar if upright else axes.barh)(places, series.values, thickness, bases, **style)
         if chart.stacked:
             bases = [base + value for base, value in zip(bases, series.values, strict=True)]
+    are_counts = all(isinstance(value, Integral) for series in chart.series for value in series.values)
+    axes.locator_params("y" if upright else "x", integer=are_counts)
     if upright:
         names = [_label(name, 12) for name in chart.categories]
         slant: dict[str, Any] = {"rotation": 25, "ha": "right"} if max(map(len, names)) * len(names) > 60 else {}

@@ -32,6 +32,12 @@ def test_a_map_of_many_sites_stays_small():
     assert len(picture_uri(finding("spatial_proximity", sites, lat="lat", lon="lon"))) < 60_000
 
 
+@pytest.mark.parametrize(("values", "has_fractions"), [([1, 2], False), ([1, 2] * 4, False), ([0.0, 1.0], True)])
+def test_counts_get_whole_ticks_and_scores_do_not(values, has_fractions):
+    bars = Bars("title", "axis", ["name"] * len(values), [BarSeries("series", "leak", values)])
+    assert any("." in text for text in texts(draw(bars))) == has_fractions
+
+
 def test_users_text_stays_text_in_a_picture():
     names = ["<script>x</script>", r"$\oops$", "温度", "a\x00b"]
     assert {*names[:3], "a b"} <= texts(draw(Bars("title", "rows", names, [BarSeries("_s", "leak", [1, 2, 3, 4])])))
