@@ -64,9 +64,7 @@ def _summary(splits: Splits, ledger: Ledger, rows: int, moved_rows: int, entitie
     if ledger.is_baseline:
         return baseline_summary(ledger)
     if not rows:
-        return (
-            f"None of the {count(splits.heldout_rows, f'{splits.heldout_name} row')} was in train in an earlier audit."
-        )
+        return f"No {splits.heldout_name} row was in train in an earlier audit."
     ids = f"{count(entities, f'{splits.heldout_name} id')} in {listing(columns)}"
     if rows > moved_rows:
         return f"An earlier audit trained on {ids} ({share_of_heldout(splits, rows)})."

@@ -240,5 +240,5 @@ def _summary(found: dict[str, Changes], width: int) -> str:
         for probe, changes in found.items()
         if changes
     ]
-    quiet = f"None of the function's {count(width, 'column')} changes when {' or when '.join(found)}."
+    quiet = f"Nothing in the function's {count(width, 'column')} changes when {' or when '.join(found)}."
     return " ".join(sentences) or quiet + " A few cut-off times were tried." * (FUTURE in found)
