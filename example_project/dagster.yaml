@@ -1,2 +1,5 @@
 telemetry:
   enabled: false
+# Dagster's welcome dialog would cover the first page.
+nux:
+  enabled: false
