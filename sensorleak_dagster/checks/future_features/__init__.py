@@ -41,7 +41,7 @@ class FutureFeatures(Check):
                 streams = streams_of(splits, key)
                 culprits += _examine(streams)
                 read = min(read, len(streams.time)) if streams.partial else read
-        cleared = f"None of {count(len(features), 'numeric feature')} matches a formula that reads later rows."
+        cleared = f"No formula that reads later rows gives the {count(len(features), 'numeric feature')}."
         sampled = f"Formulas were tested on {count(read, 'consecutive row')}." if read < splits.rows else None
         return replace(blame(splits, culprits, cleared, sampled=sampled), missing=missing)
 
