@@ -12,6 +12,7 @@ from benchmarks.speed.measuring import best_seconds, print_header, print_row
 from benchmarks.speed.tables import ROLES, peer_table
 from sensorleak_dagster import Policy, audit
 
+ROUNDS = 3
 CHECKS = [
     "temporal_order",
     "entity_overlap",
@@ -28,9 +29,13 @@ def main(peers_python, *checks):
     for check in checks or CHECKS:
         for split in ["planted", "random", *["copied"] * (check == "duplicate_rows")]:
             run = partial(audit, peer_table(check, split), Policy(**ROLES), checks=check)
-            status, ours = run()[check].status, best_seconds(run)
-            output = subprocess.check_output([peers_python, "-m", "benchmarks.speed.peers", check, split], text=True)
-            peer, theirs = min(json.loads(output.splitlines()[-1]).items(), key=lambda item: item[1])
+            command = [peers_python, "-m", "benchmarks.speed.peers", check, split]
+            status, own_times, peer_times = run()[check].status, [], []
+            # In turns, so that a slow spell of the machine falls on both.
+            for _ in range(ROUNDS):
+                own_times.append(best_seconds(run))
+                peer_times += json.loads(subprocess.check_output(command).splitlines()[-1]).items()
+            ours, (peer, theirs) = min(own_times), min(peer_times, key=lambda item: item[1])
             print_row(f"`{check}`", split, status, ours, peer, theirs, theirs / ours)
 
 

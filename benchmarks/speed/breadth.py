@@ -17,7 +17,7 @@ from sensorleak_dagster import LeakageInputError, Policy, audit, make_split
 
 SIZES = [10**3, 10**5, 10**6, 10**7]
 POLICY = Policy(**ROLES, batch="lot", known_at={"x1": "time"})
-once_or_twice = partial(best_seconds, repeats=2, patience=1.0)
+thrice = partial(best_seconds, repeats=3, patience=12.0)
 logging.disable(logging.WARNING)
 
 
@@ -38,16 +38,16 @@ def measure(shape, rows):
     results["its memory (MB)"] = round(memory_mb("VmHWM") - before)
     report = reports.pop()
     with tempfile.TemporaryDirectory() as folder:
-        results["`to_html`"] = once_or_twice(partial(report.to_html, Path(folder, "report.html")))
+        results["`to_html`"] = thrice(partial(report.to_html, Path(folder, "report.html")))
     statuses = {finding.check: finding.status for finding in report.findings}
     del report
     for check, status in statuses.items():
         # Named, `score_gap` would fit models on an honest split, which a default audit does not.
         if not (check == "score_gap" and shape == "honest"):
-            seconds = once_or_twice(partial(audit, table, policy, checks=check))
+            seconds = thrice(partial(audit, table, policy, checks=check))
             results[f"`{check}`"] = f"{seconds:.3g} (unchecked)" if status == "unchecked" else seconds
     try:
-        results["`make_split`"] = once_or_twice(partial(make_split, table, Policy(**ROLES, generalize_to="future")))
+        results["`make_split`"] = thrice(partial(make_split, table, Policy(**ROLES, generalize_to="future")))
     except LeakageInputError:
         results["`make_split`"] = "refused"
     return results

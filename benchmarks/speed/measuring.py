@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 
-def best_seconds(call, *, repeats=9, patience=6.0):
+def best_seconds(call, *, repeats=9, patience=3.0):
     """The fastest of up to `repeats` calls. Slow calls are repeated less."""
     times = []
     while len(times) < repeats and sum(times) < patience:

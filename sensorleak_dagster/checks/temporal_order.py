@@ -104,7 +104,8 @@ class _Order:
             rows = heldout.filter(time <= end + self.margin).with_columns(
                 train_cell=nw.lit(cell), training_end=nw.lit(end, splits.dtypes(self.time)[self.time])
             )
-        return _Early(pair, ids, rows)
+        # Past memory, a second scan of two columns costs less than holding every early row.
+        return _Early(pair, ids, splits.engine.keep(rows) if splits.in_memory else rows)
 
     def details(self, early: _Early, limit: int | None) -> pl.DataFrame:
         rows = self.splits.collect(first_rows(early.rows, limit, ROW)).select(

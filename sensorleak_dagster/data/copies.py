@@ -60,9 +60,12 @@ class Comparison:
             candidates = keyed.join(some, on=keys, how="semi")
             parts.append(splits.engine.keep(with_twins(candidates, pair)))
         rows = nw.concat(parts)
-        matching_rows = splits.collect(rows.select(nw.len())).item()
+        counts = rows.select(nw.len(), nw.col(_STAMPED).cast(nw.Int64).sum().cast(nw.Int64))
+        matching_rows, stamped_rows = splits.collect(counts).row(0)
         if not matching_rows:
             return None
+        if stamped_rows == matching_rows:
+            return Matches(pair, rows, rows, exact=True)
         is_copy, exact = self._judge(rows, matching_rows, pair)
         stamped, others = rows.filter(nw.col(_STAMPED)), rows.filter(~nw.col(_STAMPED))
         # Values that were not judged are on neither list, so they follow the majority.
