@@ -27,7 +27,8 @@ _READINGS = [
     ["%y-%m-%d"],
 ]
 _CLOCKS = ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S,%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H.%M.%S", "%H%M%S"]
-_ZONES = ["", "%z", " %z", " UTC", " GMT"]
+# Polars reads a plain Z several times as fast as an offset.
+_ZONES = ["", "Z", "%z", " %z", " UTC", " GMT"]
 _ENDINGS = ["", *map("".join, product((" ", "T", ", ", "_", ":"), _CLOCKS, _ZONES))]
 
 
@@ -45,10 +46,9 @@ class Spelling:
 
     def parse(self, column: str) -> pl.Expr:
         """Microseconds since the epoch, or the number itself; null where the text does not fit."""
-        text = _tidy(column)
         if not self.formats:
-            return text.cast(pl.Float64, strict=False)
-        return pl.coalesce(_microseconds(text, each) for each in self.formats)
+            return _tidy(column).cast(pl.Float64, strict=False)
+        return pl.coalesce(_microseconds(_trimmed(column), each) for each in self.formats)
 
 
 def find_spelling(texts: pl.LazyFrame, column: str, time_format: str | None) -> Spelling:
@@ -142,14 +142,18 @@ def _is_zoned(time_format: str) -> bool:
     return any(mark in time_format for mark in ("%z", "%:z", "%#z", "UTC", "GMT", "%+")) or time_format.endswith("Z")
 
 
+def _trimmed(column: str) -> pl.Expr:
+    return pl.col(column).cast(pl.String).str.strip_chars().str.replace_many(["\u2013", "\u2011", "\u2212"], ["-"])
+
+
 def _tidy(column: str) -> pl.Expr:
-    text = pl.col(column).cast(pl.String).str.strip_chars().str.replace_many(["\u2013", "\u2011", "\u2212"], ["-"])
+    text = _trimmed(column)
     return pl.when(~text.is_in(_BLANKS)).then(text)
 
 
 def _microseconds(text: pl.Expr, time_format: str) -> pl.Expr:
     chrono = time_format.replace(".%f", "%.f").replace(",%f", ",%3f").replace("%z", "%#z")
     ticks = text.str.to_datetime(chrono, time_unit="us", strict=False).to_physical()
-    # Polars lets %Y read two digits, which would put 03/02/26 in the year 26.
-    year_1000 = -30_610_224_000 * 10**6
-    return pl.when(ticks >= year_1000).then(ticks)
+    # Polars lets %Y read two digits, which would put 03/02/26 in the year 26. A `when` would parse the text twice.
+    end_of_999 = -30_610_224_000 * 10**6 - 1
+    return ticks.clip(lower_bound=end_of_999).replace(end_of_999, None)

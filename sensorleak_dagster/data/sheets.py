@@ -67,8 +67,9 @@ def read_text(path: Path, policy: Policy) -> Sheet:
         head = [(row, rows.line_num) for row in islice(rows, HEAD_ROWS)]
         at = _header_position([row for row, _ in head], policy)
         header, last_line = head[at]
+        header_end = sum(map(len, islice(_lines(text), last_line)))
         body = pl.read_csv(
-            _plainly_quoted("\n" + "".join(text.split("\n", last_line)[last_line:]), separator, quote_char).encode(),
+            _plainly_quoted("\n" + text[header_end:], separator, quote_char).encode(),
             has_header=False,
             skip_lines=1,
             separator=separator,
@@ -94,7 +95,8 @@ def _lines(text: str) -> Iterator[str]:
 
 def _plainly_quoted(text: str, separator: str, mark: str) -> str:
     """Polars misreads a quote that is not first in its cell, as in `a, "b"` or `2" pipe`. The slower `csv` does not."""
-    if re.fullmatch(rf"(?:[^{mark}]*+(?<=[{separator}\n{mark}]){mark}[^{mark}]*+{mark})*+[^{mark}]*+", text):
+    plain = rf"(?:[^{mark}]*+(?<=[{separator}\n{mark}]){mark}[^{mark}]*+{mark})*+[^{mark}]*+"
+    if mark not in text or re.fullmatch(plain, text):
         return text
     rows = csv.reader(_lines(text), delimiter=separator, quotechar=mark, skipinitialspace=True, strict=True)
     rewritten = io.StringIO()
