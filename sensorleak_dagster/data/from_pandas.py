@@ -43,7 +43,10 @@ def _from_objects(values: pd.Series) -> pl.Series:
     try:
         if kind in _ARROW_READS or kind == "mixed-integer-float":
             return _through_arrow(values)
-        first = values.dropna().iloc[0]
+        present = values.dropna()
+        if kind == "datetime" and all(value.tzinfo is None for value in present.to_numpy()):
+            return _through_arrow(values)
+        first = present.iloc[0]
         if isinstance(first, np.ndarray) and first.ndim > 1:
             return _from_matrices(values)
         if isinstance(first, list | tuple | np.ndarray):
