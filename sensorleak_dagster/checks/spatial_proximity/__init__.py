@@ -87,14 +87,14 @@ class _Search(SiteBands):
         self.radius = geo.chord(self.radius_km)
 
     def near(self, pair: Pair, band: int) -> _Near:
-        heldout = self.sites(band, pair.heldout).in_order()
+        heldout = self.sites(band, pair.heldout).on()
         is_probe = np.arange(len(heldout)) % (-(-len(heldout) // PROBES) or 1) == 0
         nearest, pairs = np.full(len(heldout), np.inf), 0
         for gap_km, other in self.nearest_first(band) if heldout else []:
             wanted = geo.chord(gap_km) <= max(self.radius, nearest[is_probe].max()) * 1.001
             if wanted and (train := self.sites(other, pair.train)):
-                distances, found = compare(heldout, train, self.radius, is_probe)
-                nearest, pairs = np.minimum(nearest, distances), pairs + found
+                nearest, found = compare(heldout, train, self.radius, is_probe, nearest)
+                pairs += found
         within, measured = nearest <= self.radius, np.isfinite(nearest)
         sites = heldout.table.filter(within).with_columns(distance_km=geo.kilometres(nearest[within]))
         least_km = float(geo.kilometres(nearest.min())) if measured.any() else math.inf
@@ -113,7 +113,7 @@ class _Search(SiteBands):
         reached = []
         for gap_km, band in self.nearest_first(near.band):
             if geo.chord(gap_km) <= self.radius * 1.001 and (sites := self.sites(band, near.pair.train)):
-                _, sites = facing(heldout, sites, self.radius)
+                sites = sites.on(facing(heldout, sites, self.radius)[1])
                 around = sites.tree.query_ball_point(
                     np.unique(heldout.vectors, axis=0), self.radius, return_sorted=True
                 )
