@@ -165,20 +165,10 @@ class Roles:
     def copied(self, train: Array, heldout: Array) -> Array:
         """The held-out rows that `duplicate_rows` would call copies."""
         copied = np.zeros(self.count, dtype=bool)
-        if not (self.columns.features and train.any() and heldout.any()):
-            return copied
-        kept = train | heldout
-        table = self.table.with_columns(pl.Series(_SIDE, heldout.view(np.int8) - ~kept))
-        # Chance must be judged on the rows as the audit will number them, but dropping rows copies the whole table.
-        rows = self._copies_in(table)
-        if rows is not None and not kept.all():
-            rows = self._copies_in(table.filter(kept))
-        if rows is not None:
-            copied[np.flatnonzero(kept)[rows]] = True
+        if self.columns.features and train.any() and heldout.any():
+            kept = train | heldout
+            table = self.table.with_columns(pl.Series(_SIDE, heldout.view(np.int8))).filter(kept)
+            splits = Splits(table, self.policy.replace(split=_SIDE, order=[0, 1], fold=None))
+            if matches := Comparison(splits).matches(splits.pairs[0]):
+                copied[np.flatnonzero(kept)[splits.collect(matches.copies)[ROW].to_numpy()]] = True
         return copied
-
-    def _copies_in(self, table: pl.DataFrame) -> Array | None:
-        """None if no held-out row even equals a train row."""
-        splits = Splits(table, self.policy.replace(split=_SIDE, order=[0, 1], fold=None))
-        matches = Comparison(splits).matches(splits.pairs[0])
-        return splits.collect(matches.copies)[ROW].to_numpy() if matches else None
