@@ -66,9 +66,11 @@ def _too_late(roles: Roles, scope: Array, train: Array, heldout: Array) -> Array
 
 def _overlapping(roles: Roles, rows: Array, others: Array) -> Array:
     starts, ends = roles.windows
-    order = np.flatnonzero(others)[np.argsort(starts[others], kind="stable")]
-    furthest_end = np.append(-1, np.maximum.accumulate(ends[order]))
-    return rows & (furthest_end[np.searchsorted(starts[order], ends)] > starts)
+    # Sorted apart, the starts and ends still mark the stretches that the other side covers.
+    opens, closes = np.sort(starts[others]), np.sort(ends[others])
+    gaps = opens[1:] > closes[:-1]
+    opens, closes = np.append(opens[:1], opens[1:][gaps]), np.concatenate([[-1], closes[:-1][gaps], closes[-1:]])
+    return rows & (closes[np.searchsorted(opens, ends)] > starts)
 
 
 def _near(roles: Roles, rows: Array, others: Array) -> Array:

@@ -12,6 +12,7 @@ from sensorleak_dagster.arrays import Array, codes
 from sensorleak_dagster.data.bookkeeping import compared_columns
 from sensorleak_dagster.data.columns import Columns
 from sensorleak_dagster.data.copies import Comparison
+from sensorleak_dagster.data.engines import Frame
 from sensorleak_dagster.data.recipes import loosened
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.data.tables import ROW, open_table
@@ -130,8 +131,13 @@ class Roles:
                 f"In row {np.flatnonzero(self.placed)[backwards.arg_max()]}, {quote(self.window[0])} is not before "
                 f"{quote(self.window[1])}, which is exclusive: check that the two are not swapped."
             )
-        edges = codes(pl.concat([starts, ends])).reshape(2, -1) + self.ids(self.policy.stream_columns) * 2 * self.count
-        return edges[0], edges[1]
+        edges, streams = pl.concat([starts, ends], rechunk=False), self.ids(self.policy.stream_columns)
+        first, last = starts.to_numpy().min().item(), ends.to_numpy().max().item()
+        if edges.dtype.is_float() or (last - first + 1) * (int(streams.max()) + 1) >= 2**63:
+            starts, ends = map(pl.Series, codes(edges).reshape(2, -1))
+            first, last = 0, len(edges)
+        shifts = streams * (last - first + 1) - first
+        return starts.to_numpy() + shifts, ends.to_numpy() + shifts
 
     @cached_property
     def strata(self) -> Array:
@@ -166,9 +172,16 @@ class Roles:
         """The held-out rows that `duplicate_rows` would call copies."""
         copied = np.zeros(self.count, dtype=bool)
         if self.columns.features and train.any() and heldout.any():
-            kept = train | heldout
-            table = self.table.with_columns(pl.Series(_SIDE, heldout.view(np.int8))).filter(kept)
-            splits = Splits(table, self.policy.replace(split=_SIDE, order=[0, 1], fold=None))
+            table = self.table.with_columns(pl.Series(_SIDE, train + heldout * np.int8(2)))
+            splits = _KeptRows(table, self.policy.replace(split=_SIDE, order=[1, 2], fold=None))
             if matches := Comparison(splits).matches(splits.pairs[0]):
-                copied[np.flatnonzero(kept)[splits.collect(matches.copies)[ROW].to_numpy()]] = True
+                copied[np.flatnonzero(train | heldout)[splits.collect(matches.copies)[ROW].to_numpy()]] = True
         return copied
+
+
+class _KeptRows(Splits):
+    """What an audit will see once the dropped rows are gone, without a copy of the table."""
+
+    def frame(self, *columns: str) -> Frame:
+        frame = super().frame(*(column for column in columns if column != ROW))
+        return nw.from_native(self.engine.numbered(frame.to_native(), ROW)) if ROW in columns else frame
