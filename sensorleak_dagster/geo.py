@@ -15,12 +15,15 @@ KM_PER_DEGREE = EARTH_RADIUS_KM * math.pi / 180
 _ROUNDING = 1e-12
 
 Floats = npt.NDArray[np.float64]
+Place = tuple[float, float]
 
 
-def unit_vectors(lat: npt.ArrayLike, lon: npt.ArrayLike) -> Floats:
-    lat, lon = np.radians(lat), np.radians(lon)
-    ring = np.cos(lat)
-    return np.column_stack([ring * np.cos(lon), ring * np.sin(lon), np.sin(lat)])
+def unit_vectors(lat: Floats, lon: Floats, centre: Place = (0, 0)) -> Floats:
+    """The axes point up, east and north at `centre`. Around it, a tree's boxes lie flat and are quicker to search."""
+    lat, lon, tilt = np.radians(lat), np.radians(lon - centre[1]), math.radians(centre[0])
+    ring, height = np.cos(lat), np.sin(lat)
+    outward, cos, sin = ring * np.cos(lon), math.cos(tilt), math.sin(tilt)
+    return np.column_stack([outward * cos + height * sin, ring * np.sin(lon), height * cos - outward * sin])
 
 
 def chord(km: float) -> float:

@@ -9,7 +9,7 @@ import narwhals as nw
 import polars as pl
 from narwhals.dtypes import DType
 
-from sensorleak_dagster.data.coordinates import coordinate_extremes, degrees_recipe, refuse_off_globe
+from sensorleak_dagster.data.coordinates import Extent, coordinate_extremes, degrees_recipe, refuse_off_globe
 from sensorleak_dagster.data.engines import Frame
 from sensorleak_dagster.data.recipes import Recipe, id_recipe, value_recipe
 from sensorleak_dagster.data.tables import ROW, MemoryTable, Table
@@ -114,9 +114,13 @@ class Columns:
         columns = [str(self.policy.lat), str(self.policy.lon)]
         names = [self._name("degrees", column) for column in columns]
         self._recipes.update(zip(names, map(degrees_recipe, columns), strict=True))
-        extremes = self.shared("extremes", lambda: self.collect(coordinate_extremes(self.frame(*names), *names)))
-        refuse_off_globe(extremes, *columns)
+        refuse_off_globe(self.extent(*names), *columns)
         return names
+
+    def extent(self, lat: str, lon: str) -> Extent:
+        """The bounds of the settled coordinates."""
+        bounds = self.shared("extent", lambda: self.collect(coordinate_extremes(self.frame(lat, lon), lat, lon)))
+        return Extent(*(value or 0 for value in bounds.row(0)))
 
     def frame(self, *columns: str) -> Frame:
         """The named columns of all rows, lazily. `ROW` is a row's position in the table that it came in."""

@@ -1,5 +1,7 @@
 """Latitude and longitude columns as degrees."""
 
+from typing import NamedTuple
+
 import narwhals as nw
 import polars as pl
 
@@ -8,6 +10,13 @@ from sensorleak_dagster.data.recipes import Recipe
 from sensorleak_dagster.data.tables import Table
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.wording import quote
+
+
+class Extent(NamedTuple):
+    south: float
+    north: float
+    west: float
+    east: float
 
 
 def degrees_recipe(source: str) -> Recipe:
@@ -32,8 +41,8 @@ def coordinate_extremes(frame: Frame, lat: str, lon: str) -> Frame:
     )
 
 
-def refuse_off_globe(extremes: pl.DataFrame, lat: str, lon: str) -> None:
-    south, north, west, east = (value or 0 for value in extremes.row(0))
+def refuse_off_globe(extent: Extent, lat: str, lon: str) -> None:
+    south, north, west, east = extent
     if max(-south, north) > 90:
         raise LeakageInputError(
             f"{quote(lat)} holds {south if -south > north else north:g}, and a latitude lies within ±90 degrees. "

@@ -105,7 +105,7 @@ class _Search(SiteBands):
         rows = splits.frame(ROW, *self.place).filter(among(cells))
         rows = rows.join(splits.engine.upload(sites.select(self.place)), on=self.place, how="semi")
         table = splits.collect(first_rows(rows, limit, *splits.table_order))
-        return Sites(table.with_columns(pl.lit(1).alias(ROWS)), *self.place)
+        return Sites(table.with_columns(pl.lit(1).alias(ROWS)), self.lat, self.lon, self.centre)
 
     def details(self, near: _Near, limit: int | None) -> pl.DataFrame:
         closest = near.sites if limit is None else near.sites.bottom_k(limit, by=["distance_km", *self.place])

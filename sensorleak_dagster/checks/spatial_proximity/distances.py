@@ -20,17 +20,17 @@ _FEW_NEIGHBOURS = 4
 
 
 class Sites:
-    """Sites of one side. `table` has `CELL`, the coordinates and `ROWS`."""
+    """Sites of one side. `table` has `CELL`, the coordinates and `ROWS`. Only sites of one `centre` compare."""
 
-    def __init__(self, table: pl.DataFrame, lat: str, lon: str) -> None:
-        self.table, self._place = table.rechunk(), (lat, lon)
+    def __init__(self, table: pl.DataFrame, lat: str, lon: str, centre: geo.Place) -> None:
+        self.table, self._place, self._centre = table.rechunk(), (lat, lon), centre
         self.lat, self.lon, self.rows = (self.table[name].to_numpy() for name in (lat, lon, ROWS))
 
     def __len__(self) -> int:
         return self.table.height
 
     def __getitem__(self, positions: Array) -> "Sites":
-        return Sites(self.table[positions], *self._place)
+        return Sites(self.table[positions], *self._place, self._centre)
 
     def on(self, tiles: Array | slice = slice(None)) -> "Sites":
         """The sites on some tiles or all, strip by strip: quick to search, and in the same order on every run."""
@@ -39,7 +39,7 @@ class Sites:
 
     @cached_property
     def vectors(self) -> geo.Floats:
-        return geo.unit_vectors(self.lat, self.lon)
+        return geo.unit_vectors(self.lat, self.lon, self._centre)
 
     @cached_property
     def tree(self) -> Any:
@@ -47,13 +47,13 @@ class Sites:
 
     @cached_property
     def tiles(self) -> "_Tiles":
-        return _Tiles(self.lat, self.lon)
+        return _Tiles(self.lat, self.lon, self._centre)
 
 
 class _Tiles:
     """The occupied tiles of a grid. No site is further than `slack` from the centre of its tile."""
 
-    def __init__(self, lat: geo.Floats, lon: geo.Floats) -> None:
+    def __init__(self, lat: geo.Floats, lon: geo.Floats, centre: geo.Place) -> None:
         self._south, self._west = south, west = lat.min(initial=90), lon.min(initial=360)
         height, width = lat.max(initial=south) - south, lon.max(initial=west) - west
         self._edge = edge = max(math.sqrt(height * width / _TILES), (height + width) / _TILES, 1e-8)
@@ -61,7 +61,7 @@ class _Tiles:
         self._of_site = ((lat - south) / edge).astype(np.int32) * self._columns + ((lon - west) / edge).astype(np.int32)
         self._occupied = np.flatnonzero(np.bincount(self._of_site))
         strip, column = np.divmod(self._occupied, self._columns)
-        self.centres = geo.unit_vectors(south + (strip + 0.5) * edge, west + (column + 0.5) * edge)
+        self.centres = geo.unit_vectors(south + (strip + 0.5) * edge, west + (column + 0.5) * edge, centre)
         self.tree = geo.tree(self.centres)
         self.slack = math.radians(edge) * 0.71
 

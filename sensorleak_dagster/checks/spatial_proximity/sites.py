@@ -22,6 +22,8 @@ class SiteBands:
     def __init__(self, splits: Splits) -> None:
         self.splits = splits
         self.lat, self.lon = splits.coordinates()
+        south, north, west, east = splits.extent(self.lat, self.lon)
+        self.centre = (south + north) / 2, (west + east) / 2
         self._edges = [-math.inf, *self._inner_edges(), math.inf]
         self.bands = range(len(self._edges) - 1)
         self._band = lru_cache(maxsize=3)(self._read_band)
@@ -51,4 +53,4 @@ class SiteBands:
         return self.splits.collect(rows.group_by(CELL, self.lat, self.lon).agg(nw.len().alias(ROWS)))
 
     def _sites(self, band: int, cells: tuple[int, ...]) -> Sites:
-        return Sites(self._band(band).filter(pl.col(CELL).is_in(cells)), self.lat, self.lon)
+        return Sites(self._band(band).filter(pl.col(CELL).is_in(cells)), self.lat, self.lon, self.centre)
