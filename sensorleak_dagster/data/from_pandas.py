@@ -17,7 +17,9 @@ def to_series(column: "pd.Series | pd.Index") -> pl.Series:
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
         return pl.Series(values.to_numpy(np.float32 if dtype == np.float16 else dtype.newbyteorder("=")))
     if isinstance(dtype, np.dtype) and dtype.kind == "M" and values.dt.unit != "s":
-        return pl.Series(values.to_numpy())
+        ticks = pl.Series(values.to_numpy().view(np.int64))
+        present = ticks.set(ticks == pd.NaT.value, None) if ticks.min() == pd.NaT.value else ticks
+        return present.cast(pl.Datetime(values.dt.unit))
     if isinstance(dtype, pd.CategoricalDtype):
         codes = pl.Series(values.cat.codes.to_numpy())
         return to_series(dtype.categories).gather(codes.set(codes < 0, None))

@@ -42,19 +42,18 @@ def _lookalikes(splits: Splits, key: Sequence[str]) -> str | None:
     if not texts:
         return None
     loose = {f"{name}_loose": loosened(nw.col(name)) if name in texts else nw.col(name) for name in ids}
-    units = rows_per_id(splits, key).drop_nulls(ids)
-    clashes = units.select(ids).unique().with_columns(**loose).filter(nw.len().over(*loose) > 1)
-    clashes = splits.engine.keep(clashes)
-    if splits.collect(clashes.head(1)).is_empty():
+    units = rows_per_id(splits, key).drop_nulls(ids).select(CELL, *ids, **loose)
+    untidy = nw.any_horizontal(*(nw.col(name) != nw.col(f"{name}_loose") for name in texts), ignore_nulls=False)
+    if splits.collect(units.filter(untidy).head(1)).is_empty():
         return None
-    units = units.join(clashes, on=ids)
+    units = splits.engine.keep(units)
     twins = [f"{name}_right" for name in ids]
     differs = nw.any_horizontal(*(nw.col(name) != nw.col(f"{name}_right") for name in ids), ignore_nulls=False)
     for pair in splits.pairs:
-        matched = units.filter(pair.is_heldout).join(units.filter(pair.is_train), on=list(loose)).filter(differs)
-        example = splits.collect(first_rows(matched, 1, *ids, *twins))
+        matched = units.filter(pair.is_train).join(units.filter(pair.is_heldout), on=list(loose)).filter(differs)
+        example = splits.collect(first_rows(matched, 1, *twins, *ids))
         if example.height:
-            heldout, train = (quote(f'"{example.select(id_label(names)).item()}"') for names in (ids, twins))
+            heldout, train = (quote(f'"{example.select(id_label(names)).item()}"') for names in (twins, ids))
             return (
                 f"Some ids in {listing(key)} match across the splits only after dropping leading zeros, spaces or "
                 f"letter case, such as {heldout} and {train}: spell each id in one way."
