@@ -1,17 +1,33 @@
 """Time and memory of a call, and Markdown tables of them."""
 
+import resource
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 
-def best_seconds(call, *, repeats=9, patience=3.0):
+class Timing(NamedTuple):
+    seconds: float
+    # Processor time on all cores, without the kernel's.
+    user_seconds: float
+
+
+def _now():
+    return time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_utime
+
+
+def best_timing(call, *, repeats=9, patience=3.0):
     """The fastest of up to `repeats` calls. Slow calls are repeated less."""
-    times = []
-    while len(times) < repeats and sum(times) < patience:
-        start = time.perf_counter()
+    timings = []
+    while len(timings) < repeats and sum(each.seconds for each in timings) < patience:
+        starts = _now()
         call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+        timings.append(Timing(*(end - start for start, end in zip(starts, _now(), strict=True))))
+    return min(timings)
+
+
+def best_seconds(call, **limits):
+    return best_timing(call, **limits).seconds
 
 
 def memory_mb(field):

@@ -27,7 +27,7 @@ from sensorleak_dagster.wording import count, listing, quote, verb
 DETAILS = ["entity", "train_row", "test_row", "overlap_start", "overlap_end", "overlap_duration"]
 CHART_WINDOWS = 8
 _SWEPT_COLUMNS = 10
-_WHOLE_TABLE = "__sl_whole_table"
+_WHOLE_TABLE, _NUMBER = "__sl_whole_table", "__sl_number"
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,11 @@ class _Windows:
         every = splits.frame(ROW, self.start, self.end, *self.ids)
         self._refuse_reversed(every)
         self.rows = every.drop_nulls() if self.ids else every.drop_nulls().with_columns(nw.lit(0).alias(_WHOLE_TABLE))
-        extents = self.rows.group_by(CELL, *self.stream).agg(nw.col(self.start).min(), nw.col(self.end).max())
-        self.extents = splits.engine.keep(extents)
+        extents = self.rows.group_by(CELL, *self.stream).agg(nw.col(self.start, ROW).min(), nw.col(self.end).max())
+        # A stream is numbered after one of its rows, since windows sort twice as fast by a number as by text.
+        self.extents = splits.engine.keep(
+            extents.with_columns((nw.col(ROW) * splits.cells + nw.col(CELL)).alias(_NUMBER))
+        )
 
     def _refuse_reversed(self, rows: Frame) -> None:
         first = self.splits.collect(first_rows(rows.filter(nw.col(self.start) >= nw.col(self.end)), 1, CELL, ROW))
@@ -102,8 +105,8 @@ class _Windows:
                 f"{quote(self.columns[1])}, which is exclusive: check that the two are not swapped."
             )
 
-    def _extent(self, rows: Frame) -> Frame:
-        return rows.group_by(self.stream).agg(low=nw.col(self.start).min(), high=nw.col(self.end).max())
+    def _extent(self, rows: Frame, *others: nw.Expr) -> Frame:
+        return rows.group_by(self.stream).agg(*others, low=nw.col(self.start).min(), high=nw.col(self.end).max())
 
     def _within(self, rows: Frame, extents: Frame) -> Frame:
         inside = (nw.col(self.end) > nw.col("low")) & (nw.col(self.start) < nw.col("high"))
@@ -112,9 +115,13 @@ class _Windows:
     def overlapping(self, pair: Pair) -> _Overlapping | None:
         splits = self.splits
         # Only the stretch of a stream that both sides cover can hold an overlap.
-        train, heldout = (self._extent(self.extents.filter(side)) for side in (pair.is_train, pair.is_heldout))
+        train = self._extent(self.extents.filter(pair.is_train))
+        heldout = self._extent(self.extents.filter(pair.is_heldout), nw.col(_NUMBER).min())
         contested = train.join(heldout, on=self.stream).select(
-            *self.stream, low=nw.max_horizontal("low", "low_right"), high=nw.min_horizontal("high", "high_right")
+            *self.stream,
+            _NUMBER,
+            low=nw.max_horizontal("low", "low_right"),
+            high=nw.min_horizontal("high", "high_right"),
         )
         contested = splits.engine.keep(contested.filter(nw.col("low") < nw.col("high")))
         if splits.collect(contested.head(1)).is_empty():
@@ -141,8 +148,8 @@ class _Windows:
         start, end = nw.col(self.start), nw.col(self.end)
         train = train.with_columns(train=nw.lit(1), heldout=nw.lit(0), opens=start, closes=end)
         heldout = heldout.with_columns(train=nw.lit(0), heldout=nw.lit(1), opens=end, closes=start)
-        opened = nw.col("train").cum_sum().over(*self.stream, order_by=["opens", "train"])
-        closed = nw.col("train").cum_sum().over(*self.stream, order_by=["closes", "heldout"])
+        opened = nw.col("train").cum_sum().over(_NUMBER, order_by=["opens", "train"])
+        closed = nw.col("train").cum_sum().over(_NUMBER, order_by=["closes", "heldout"])
         swept = nw.concat([train, heldout]).with_columns(meets=opened.cast(nw.Int64) - closed.cast(nw.Int64))
         leaking = swept.filter(nw.col("heldout") == 1, nw.col("meets") > 0)
         return leaking.select(CELL, ROW, *self.stream, self.start, self.end, "meets")
