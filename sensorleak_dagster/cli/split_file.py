@@ -60,4 +60,6 @@ def _write_text(rows: pl.DataFrame, source: Sheet, path: Path) -> None:
                 "Write a .parquet file."
             )
     separator = "\t" if path.suffix.lower() == ".tsv" else (source.separator or ",").replace("\t", ",")
-    path.write_bytes(rows.write_csv(separator=separator).encode(source.encoding))
+    with path.open("w", encoding=source.encoding, newline="") as file:
+        for number, part in enumerate(rows.iter_slices()):
+            file.write(part.write_csv(separator=separator, include_header=number == 0))

@@ -1,6 +1,7 @@
 """Columns of text as numbers, flags or text. Dates stay text, for `date_text` to settle."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from functools import cache
 
 import polars as pl
 
@@ -8,7 +9,6 @@ from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import quote
 
-Text = TypeVar("Text", pl.Series, pl.Expr)
 _SAMPLE_CELLS = 50_000
 _GLIMPSE_CELLS = 200
 _FEWEST_NUMBERS, _LEVELS_PER_WORD = 4, 10
@@ -23,22 +23,30 @@ _NEGATIVE = r"^\u2212(.+)|^\((.+)\)$|^(.+)-$"
 _GROUPED = r"^[+-]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?$"
 
 
-def typed(cells: pl.DataFrame, policy: Policy, separator: str | None) -> pl.DataFrame:
-    """Type each column that the policy uses by all of its cells, less their outer spaces."""
-    text = cells.select(pl.all().str.strip_chars()).select(pl.when(pl.all() != "").then(pl.all()))
-    ids, used = _uses(policy, text.columns)
-    values = pl.DataFrame([column for column in text if column.name in used and column.name not in ids])
-    marks = _decimal_marks(values, separator)
-    settled = _plain_fractions(values, marks[0])
+def typed_reader(cells: pl.DataFrame, policy: Policy, separator: str | None) -> Callable[[str], pl.Series]:
+    """A function that types the named column by all of its cells, less their outer spaces."""
+    ids, used = _uses(policy, cells.columns)
+    values, written = used - ids, cells.to_dict()
+    marks = _decimal_marks(pl.DataFrame([column for column in cells if column.name in values]), separator)
 
     def convert(column: pl.Series) -> pl.Series:
-        if column.null_count() == len(column):
-            return pl.Series(column.name, [None] * len(column))
-        if column.name in ids:
-            return _as_ids(column)
-        return _as_values(column, marks) if column.name in used else column
+        if column.name in values and (fractions := _plain_fractions(column, marks[0])) is not None:
+            return fractions
+        text = column.str.strip_chars().replace("", None)
+        if text.null_count() == len(text):
+            return pl.Series(text.name, [None] * len(text))
+        if text.name in ids:
+            return _as_ids(text)
+        return _as_values(text, marks) if text.name in values else text
 
-    return pl.DataFrame([settled[column.name] if column.name in settled else convert(column) for column in text])
+    @cache
+    def read(name: str) -> pl.Series:
+        column = convert(written[name])
+        # Text takes several times the memory of its numbers.
+        del written[name]
+        return column
+
+    return read
 
 
 def _uses(policy: Policy, columns: list[str]) -> tuple[set[str | None], set[str]]:
@@ -50,18 +58,13 @@ def _uses(policy: Policy, columns: list[str]) -> tuple[set[str | None], set[str]
     return ids, used - {column for column, role in roles.items() if policy.time_format and role in _TIME_ROLES}
 
 
-def _plain_fractions(text: pl.DataFrame, mark: str) -> dict[str, pl.Series]:
-    """The columns of clean measurements, which are most, read in one parallel step."""
-    numbers = text.select(_with_point(pl.all(), mark).cast(pl.Float64, strict=False))
-    fractional = numbers.select((pl.all() != pl.all().floor()).any())
-    return {
-        column.name: column
-        for column, cells, has_fraction in zip(numbers, text, fractional, strict=True)
-        if has_fraction[0] and column.null_count() == cells.null_count()
-    }
+def _plain_fractions(text: pl.Series, mark: str) -> pl.Series | None:
+    """Clean measurements, which most columns are, need no closer look."""
+    numbers = _with_point(text, mark).cast(pl.Float64, strict=False)
+    return numbers if numbers.null_count() == text.null_count() and (numbers != numbers.floor()).any() else None
 
 
-def _with_point(text: Text, mark: str) -> Text:
+def _with_point(text: pl.Series, mark: str) -> pl.Series:
     return text if mark == "." else text.str.replace_many([",", "."], [".", ","])
 
 
@@ -153,7 +156,7 @@ def _decimal_marks(text: pl.DataFrame, separator: str | None) -> str:
     """Point and comma, the file's own first. It decides whether `1,234` is above a thousand."""
     # `gather_every` is slow on thousands of columns.
     rows = range(0, text.height, 1 + text.height * text.width // _SAMPLE_CELLS)
-    cells = pl.Series([cell for row in text[list(rows)].rows() for cell in row], dtype=pl.String)
+    cells = pl.Series([cell for row in text[list(rows)].rows() for cell in row], dtype=pl.String).str.strip_chars()
     by_point, by_comma = (_plain(cells, mark).is_not_null() for mark in ".,")
     if by_point.sum() != by_comma.sum():
         return ".," if by_point.sum() > by_comma.sum() else ",."

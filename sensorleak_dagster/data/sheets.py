@@ -6,15 +6,17 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO, TextIO
 
 import polars as pl
 
-from sensorleak_dagster.data.cell_types import typed
+from sensorleak_dagster.data.cell_types import typed_reader
 from sensorleak_dagster.errors import LeakageInputError, suggest
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import count, listing, quote
@@ -24,6 +26,8 @@ MOST_WORKBOOK_BYTES = 2 * 10**8
 MOST_COLUMNS = 20_000
 HEAD_ROWS = 200
 _DIALECT_SAMPLE = 30_000
+# Together more than chardet examines, so that it knows the sample's last letter may be cut.
+_BLOCK, _ENCODING_BLOCKS = 2**16, 4
 # Among more code pages, two files could get different guesses, and an id that they share would no longer match.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 # Saving a file again with another separator leaves cells of bare separators.
@@ -42,7 +46,7 @@ class Sheet:
     encoding: str = "utf-8"
 
     def typed(self, policy: Policy) -> pl.DataFrame:
-        return typed(self.cells, policy, self.separator)
+        return pl.DataFrame(list(map(typed_reader(self.cells, policy, self.separator), self.cells.columns)))
 
     def written_names(self) -> dict[str, str]:
         """Each column that took the policy's spelling → the header's own."""
@@ -55,21 +59,21 @@ def read_text(path: Path, policy: Policy) -> Sheet:
     """Read a CSV or TSV file, which may be gzipped."""
     import clevercsv
 
-    text, encoding = _decode(path)
     try:
-        sample = "".join(line for line in _lines(text[:_DIALECT_SAMPLE]) if re.search(_VALUE, line))
-        dialect = clevercsv.Sniffer().sniff(sample, delimiters=[",", ";", "\t", "|"])
-        if dialect is None:
-            raise LeakageInputError("no one separator divides its rows. Save it as comma-separated CSV.")
-        # A sample without quotes says nothing of the rows below it.
-        separator, quote_char = dialect.delimiter or ",", dialect.quotechar or '"'
-        rows = csv.reader(_lines(text), delimiter=separator, quotechar=quote_char, skipinitialspace=True)
-        head = [(row, rows.line_num) for row in islice(rows, HEAD_ROWS)]
-        at = _header_position([row for row, _ in head], policy)
-        header, last_line = head[at]
-        header_end = sum(map(len, islice(_lines(text), last_line)))
+        with _open_text(path) as text:
+            sample = "".join(line for line in io.StringIO(text.read(_DIALECT_SAMPLE)) if re.search(_VALUE, line))
+            dialect = clevercsv.Sniffer().sniff(sample, delimiters=[",", ";", "\t", "|"])
+            if dialect is None:
+                raise LeakageInputError("no one separator divides its rows. Save it as comma-separated CSV.")
+            # A sample without quotes says nothing of the rows below it.
+            separator, quote_char = dialect.delimiter or ",", dialect.quotechar or '"'
+            rows = csv.reader(_from_line(text, 0), delimiter=separator, quotechar=quote_char, skipinitialspace=True)
+            head = [(row, rows.line_num) for row in islice(rows, HEAD_ROWS)]
+            at = _header_position([row for row, _ in head], policy)
+            header, last_line = head[at]
+            data = _plainly_quoted(_from_line(text, last_line), separator, quote_char)
         body = pl.read_csv(
-            _plainly_quoted("\n" + text[header_end:], separator, quote_char).encode(),
+            data,
             has_header=False,
             skip_lines=1,
             separator=separator,
@@ -78,6 +82,8 @@ def read_text(path: Path, policy: Policy) -> Sheet:
             schema={str(position): pl.String for position in range(max(len(row) for row, _ in head[at:]) + 3)},
             missing_columns="insert",
         )
+    except UnicodeError as error:
+        raise LeakageInputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.") from error
     except (csv.Error, clevercsv.Error, pl.exceptions.PolarsError) as error:
         raise LeakageInputError(
             f"it is not well-formed CSV ({quote(error)}). Look for a stray quote or separator."
@@ -86,22 +92,48 @@ def read_text(path: Path, policy: Policy) -> Sheet:
     widths = {len(row) for row, _ in head[at + 1 :] if row}
     if widths == {len(header) + 1} and _has_values(body[:, len(header)]):
         header = ["", *header]
-    return Sheet(_named(body, header, at, policy), header, separator, encoding)
+    return Sheet(_named(body, header, at, policy), header, separator, text.encoding)
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (line.group() for line in re.finditer(r".*\n|.+", text))
+def _open_text(path: Path) -> TextIO:
+    import chardet
+
+    _refuse_large(path.stat().st_size, MOST_TEXT_BYTES)
+    file: BinaryIO = path.open("rb")
+    if path.suffix.lower() == ".gz":
+        with file, gzip.open(file) as packed:
+            file = io.BytesIO(packed.read(MOST_TEXT_BYTES + 1))
+        _refuse_large(len(file.getvalue()), MOST_TEXT_BYTES)
+    # ASCII tells chardet nothing, and the first other letter may come far down.
+    telling = (block for block in iter(partial(file.read, _BLOCK), b"") if not block.isascii())
+    sample = b"".join(islice(telling, _ENCODING_BLOCKS))
+    file.seek(0)
+    return io.TextIOWrapper(file, chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8")
 
 
-def _plainly_quoted(text: str, separator: str, mark: str) -> str:
-    """Polars misreads a quote that is not first in its cell, as in `a, "b"` or `2" pipe`. The slower `csv` does not."""
+def _from_line(text: TextIO, line: int) -> TextIO:
+    text.seek(0)
+    for _ in range(line):
+        text.readline()
+    return text
+
+
+def _plainly_quoted(text: TextIO, separator: str, mark: str) -> bytes:
+    """An empty line, then the rest of `text` in UTF-8.
+
+    Polars misreads a quote that is not first in its cell, as in `a, "b"` or `2" pipe`. The slower `csv` does not.
+    """
+    data = io.BytesIO()
+    data.write(b"\n")
+    data.writelines(map(str.encode, iter(partial(text.read, _BLOCK), "")))
     plain = rf"(?:[^{mark}]*+(?<=[{separator}\n{mark}]){mark}[^{mark}]*+{mark})*+[^{mark}]*+"
-    if mark not in text or re.fullmatch(plain, text):
-        return text
-    rows = csv.reader(_lines(text), delimiter=separator, quotechar=mark, skipinitialspace=True, strict=True)
+    if mark.encode() not in data.getvalue() or re.fullmatch(plain.encode(), data.getvalue()):
+        return data.getvalue()
+    data.seek(0)
+    rows = csv.reader(map(bytes.decode, data), delimiter=separator, quotechar=mark, skipinitialspace=True, strict=True)
     rewritten = io.StringIO()
     csv.writer(rewritten, rows.dialect, lineterminator="\n", skipinitialspace=False).writerows(rows)
-    return rewritten.getvalue()
+    return rewritten.getvalue().encode()
 
 
 def read_workbook(path: Path, sheet_name: str | None, policy: Policy) -> Sheet:
@@ -143,21 +175,6 @@ def _written(values: Sequence[object]) -> pl.Series:
         # Midnight comes as a date.
         values = [datetime.combine(value, time()) if type(value) is date else value for value in values]
     return pl.Series([value_text(value) or None for value in values], dtype=pl.String)
-
-
-def _decode(path: Path) -> tuple[str, str]:
-    import chardet
-
-    _refuse_large(path.stat().st_size, MOST_TEXT_BYTES)
-    data = path.read_bytes()
-    if path.suffix.lower() == ".gz":
-        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_TEXT_BYTES + 1)
-        _refuse_large(len(data), MOST_TEXT_BYTES)
-    encoding = chardet.detect(data, max_bytes=MOST_TEXT_BYTES, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-    try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding).read(), encoding
-    except UnicodeError as error:
-        raise LeakageInputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.") from error
 
 
 def _refuse_large(size: int, most: int) -> None:

@@ -218,3 +218,11 @@ def test_only_what_is_needed_is_imported(run, readings, line, unwanted):
     assert done.returncode < 2
     assert "click" in imported
     assert not imported & unwanted
+
+
+def test_a_spoilt_column_stops_only_the_checks_that_read_it(run):
+    Path("in.csv").write_text("t,level,split\n1,1.5,train\n2,2.5,train\n3,ERR,train\n4,3.5,test\n5,4.5,test\n")
+    assert run("audit in.csv --time t --checks temporal_order").exit_code == 0
+    result = run("audit in.csv --time t")
+    assert result.exit_code == 2
+    assert "`ERR` in `level` is not a number" in result.stderr

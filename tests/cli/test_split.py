@@ -33,6 +33,13 @@ def test_cells_are_written_as_they_were(run, encoding):
     assert pl.read_parquet("out.parquet").row(0)[:4] == ("007", 1.5, "13.01.2026", " Küche ")
 
 
+def test_a_long_file_gets_one_header_and_one_byte_order_mark(run):
+    lines = ["id,level", *(f"S{row % 50},{row}" for row in range(25_000))]
+    Path("in.csv").write_text("\n".join(lines), "utf-16")
+    run("split in.csv -o out.csv --entity id")
+    assert [line.rpartition(",")[0] for line in Path("out.csv").read_text("utf-16").splitlines()] == lines
+
+
 def test_the_header_keeps_its_spelling(run):
     Path("in.csv").write_text("Sensor ID,level\n" + "".join(f"S{row},{row}\n" for row in range(5)))
     run("split in.csv -o out.csv --entity sensor_id")

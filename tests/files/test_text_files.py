@@ -190,6 +190,18 @@ def test_the_header_is_found_with_no_column_named(save):
     assert read_path(path, Policy()).columns == ["Unnamed: 0", "a", "b", "c"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("shift", [-2, -1, 0])
+def test_a_first_accent_far_down_is_read(save, encoding, shift):
+    above = "room,split\n" + "hall,train\n" * 40_000
+    text = above + " " * (-len(above) % 2**16 + 2**16 + shift) + "Über,test\n" + "Küche,test\n" * 40_000
+    assert read_path(save(text.encode(encoding)), Policy())["room"].unique().sort().to_list() == [
+        "Küche",
+        "hall",
+        "Über",
+    ]
+
+
 def test_an_id_matches_across_encodings(save):
     files = {"train": save(CLEAN.encode("cp1252"), "a.csv"), "test": save(CLEAN.encode("utf-16"), "b.csv")}
     assert audit(files, POLICY, checks="entity_overlap")["entity_overlap"].metrics["shared_entities"] == 3
