@@ -14,11 +14,21 @@ _GLIMPSE_CELLS = 200
 _FEWEST_NUMBERS, _LEVELS_PER_WORD = 4, 10
 _TIME_ROLES = ("time", "window_start", "window_end", "known_at")
 _USUAL_MARKS = {",": ".,", ";": ",."}
-# What R, pandas, databases and spreadsheets write in place of a number.
-_NO_NUMBER = r"(?i)^(n/?a|nan|null|none|<na>|\\N|[-\u2013\u2014?.]|#[a-z/0]+[!?]?)$"
+# What people write in place of a number. With no number beside them, these words are categories.
+_UNKNOWN = (
+    r"(?i)^(n\.a\.?|unk|missing|no[ _]?(data|value)"
+    r"|(un|not[ _])(known|defined|specified|assigned|available|applicable|recorded|measured|set))$"
+)
+# Those, and what R, pandas, databases and spreadsheets write.
+_NO_NUMBER = _UNKNOWN + r"|^(n/?a|nan|null|none|<na>|\\N|[-\u2013\u2014?.]|#[a-z/0]+[!?]?)$"
 # What instruments write in place of a reading: surely, and perhaps.
 _FAULT = r"(?i)\b(err|error|off-?line|lo[dq])\b"
 _REMARK = r"^([<>\u2264\u2265].*|\D{2,})$"
+# A currency sign before a number, or a short name after it: `kg`, `%`, `deg F`, `m/s2`, `l/100km`.
+_UNIT = (
+    r"(?<currency>\p{Sc})\s?"
+    r"|(?<digits>\d([eE][+-]?\d+)?)\s?(?<name>( 1/)?[\pL\p{Sc}\p{So}%\u2030]\D{0,11}(\d{1,3}\pL{0,2})?)$"
+)
 _NEGATIVE = r"^\u2212(.+)|^\((.+)\)$|^(.+)-$"
 _GROUPED = r"^[+-]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?$"
 
@@ -37,7 +47,12 @@ def typed_reader(cells: pl.DataFrame, policy: Policy, separator: str | None) -> 
             return pl.Series(text.name, [None] * len(text))
         if text.name in ids:
             return _as_ids(text)
-        return _as_values(text, marks) if text.name in values else text
+        if text.name not in values:
+            return text
+        column = _as_values(text, marks)
+        # In a time or a coordinate, `PM` and `W` are part of the value.
+        is_quantity = text.name == policy.target or text.name not in policy.role_columns
+        return _without_unit(column, marks) if column.dtype == pl.String and is_quantity else column
 
     @cache
     def read(name: str) -> pl.Series:
@@ -83,17 +98,45 @@ def _as_text(text: pl.Series) -> pl.Series:
 
 
 def _as_values(text: pl.Series, marks: str) -> pl.Series:
-    filled = text.drop_nulls()
-    glimpse = filled.sample(min(len(filled), _GLIMPSE_CELLS), seed=0).unique()
+    glimpse = _glimpse(text)
     if all(cells.str.contains("(?i)^(true|false)$").all() for cells in (glimpse, text)):
         return text.str.to_lowercase() == "true"
     if len(_strays(glimpse, marks)) * 2 <= len(glimpse):
         for mark in marks:
             plain = _plain(text, mark)
             if _unread(text, plain).is_empty():
-                return _as_numbers(text, plain)
+                are_words = plain.null_count() == len(plain) and text.str.contains(_UNKNOWN).any()
+                return text if are_words else _as_numbers(text, plain)
         _refuse_spoilt(text, marks)
     return _as_text(text)
+
+
+def _glimpse(text: pl.Series) -> pl.Series:
+    filled = text.drop_nulls()
+    return filled.sample(min(len(filled), _GLIMPSE_CELLS), seed=0).unique()
+
+
+def _without_unit(text: pl.Series, marks: str) -> pl.Series:
+    """Numbers that all carry one unit are those numbers. Any other text stays as it is."""
+    glimpse = _glimpse(text)
+    if len(_strays(glimpse.str.replace(_UNIT, "$digits"), marks)) == len(_strays(glimpse, marks)):
+        return text
+    amounts, found = text.str.replace(_UNIT, "$digits"), text.str.extract_groups(_UNIT).struct.unnest()
+    # Zero is the same in any unit, and is often written with none.
+    counted = amounts.str.contains("[1-9]") & ~amounts.is_in(_strays(amounts, marks).implode())
+    units = found["name"].fill_null(found["currency"]).fill_null("").filter(counted)
+    if units.n_unique() <= 1:
+        numbers = _as_values(amounts, marks)
+        return text if numbers.dtype == pl.String else numbers
+    # Whole numbers with letters after them are often names: `12A`, `2nd`, `5870 RW`.
+    levels = amounts.filter(counted).unique()
+    if _are_fractions(levels) and len(levels) >= _LEVELS_PER_WORD * units.n_unique():
+        one, other = text.filter(counted).filter(units.is_first_distinct())[:2]
+        raise LeakageInputError(
+            f"{quote(one)} and {quote(other)} in {quote(text.name)} are not in the same unit. "
+            "Write the column in one unit, or list it in `ignore`."
+        )
+    return text
 
 
 def _as_numbers(text: pl.Series, plain: pl.Series) -> pl.Series:
@@ -137,7 +180,7 @@ def _refuse_spoilt(text: pl.Series, marks: str) -> None:
         first = (strays if len(strays) else _unread(text, _plain(text, marks[0])))[0]
         raise LeakageInputError(
             f"{quote(first)} in {quote(text.name)} is not a number like the others in that column. "
-            "Correct or empty such cells, or list the column in `ignore`."
+            "Correct or empty such cells, or list the column in `ignore` or, if it holds ids, in `entity`."
         )
 
 
@@ -146,10 +189,14 @@ def _are_readings(numbers: pl.Series, strays: pl.Series) -> bool:
     levels, words = numbers.unique(), strays.unique()
     if len(strays) <= 1 or words.str.contains(_FAULT).all():
         return True
-    if 3 * levels.str.contains("[.,]").sum() >= len(levels):
+    if _are_fractions(levels):
         return len(levels) >= _FEWEST_NUMBERS * len(words) or len(numbers) >= 100 * len(strays)
     # Among whole numbers, `B` and `C17` are codes of another series.
     return len(levels) >= _LEVELS_PER_WORD * len(words) and 2 * words.str.contains(_REMARK).sum() > len(words)
+
+
+def _are_fractions(levels: pl.Series) -> bool:
+    return 3 * levels.str.contains("[.,]").sum() >= len(levels)
 
 
 def _decimal_marks(text: pl.DataFrame, separator: str | None) -> str:

@@ -63,6 +63,8 @@ SAVED = {
     "names in another case": f"Taken At,SENSOR,level,count,Split\n{BODY}",
     "NA for a number": CLEAN.replace(",,", ",NA,"),
     "spreadsheet error": CLEAN.replace(",,", ",#DIV/0!,"),
+    "a word for a missing number": CLEAN.replace(",,", ",Not recorded,"),
+    "a unit in each cell": re.sub(r"(\.\d+),(\d*)", r"\1 m/s2,\2", CLEAN),
     "minus sign": CLEAN.replace("-2.25", "\u22122.25"),
     "negative in brackets": CLEAN.replace("-2.25", "(2.25)"),
     "trailing minus": CLEAN.replace("-2.25", "2.25-"),
@@ -119,6 +121,12 @@ def test_what_pandas_writes_is_read_back(tmp_path, seed):
         (["1"] * 5_000 + ["2.5"], "features", [1.0] * 5_000 + [2.5]),
         (["11", "12", "13", "A", "B", "14"], "features", ["11", "12", "13", "A", "B", "14"]),
         (["1.5"] * 9 + ["<0.5"], "ignore", ["1.5"] * 9 + ["<0.5"]),
+        (["101", "unknown", "102", "unknown"], "features", [101, None, 102, None]),
+        (["101", "unknown"], "entity", ["101", "unknown"]),
+        (["45%", "0", "7 %", "n.a."], "target", [45, 0, 7, None]),
+        (["-$1.50", "$3", "($4.25)"], "features", [-1.5, 3, -4.25]),
+        (["1.5e-3V", "2e3V"], "features", [0.0015, 2000]),
+        (["9 PM", "11 PM"], "time", ["9 PM", "11 PM"]),
         (["", ""], "time", [None, None]),
     ],
 )
@@ -144,6 +152,31 @@ def test_words_among_readings_are_refused(save, draw, words, share):
         read_path(save("split,x\n" + "".join(f"train,{cell}\n" for cell in cells)), Policy())
 
 
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda kg: f"{kg} kg" if kg > 15 else f"{kg * 1_000:g} g", "`.* k?g` and `.* k?g` in `x` are not in the same"),
+        (lambda kg: f"{kg} kg" if kg > 20 else kg, "are not in the same unit"),
+        (lambda kg: f"{kg} kg" if kg > 15 else "no signal", "`no signal` in `x` is not a number"),
+    ],
+)
+def test_readings_with_uneven_units_are_refused(save, write, message):
+    cells = map(write, READINGS["fractions"](np.random.default_rng(0)))
+    with pytest.raises(LeakageInputError, match=message):
+        read_path(save("split,x\n" + "".join(f"train,{cell}\n" for cell in cells)), Policy())
+
+
+@pytest.mark.parametrize("unit", ["", " kg", "°C", " €", " µg/m³", " 1/min", " l/100km"])
+def test_a_unit_or_a_word_for_missing_hides_no_leak(save, unit):
+    random = np.random.default_rng(0)
+    level = pd.Series(random.integers(1, 4, 500)).where(random.random(500) > 0.1)
+    frame = pd.DataFrame({"t": range(500), "level": level, "smooth": level.rolling(5, 1, center=True).mean()})
+    frame = frame.assign(split=np.where(frame.t < 400, "train", "test"))
+    written = frame.assign(level=level.map(f"{{:g}}{unit}".format, na_action="ignore").fillna("unknown"))
+    finding = audit(save(written.to_csv(index=False)), Policy(time="t"), checks="future_features")["future_features"]
+    assert (finding.status, list(finding.columns)) == ("leak", ["smooth"])
+
+
 def test_a_switch_that_was_offline_is_refused(save):
     with pytest.raises(LeakageInputError, match="`offline` in `door` is not a number"):
         read_path(save("split,door\n" + "train,0\ntrain,1\ntest,offline\n" * 20), Policy())
@@ -155,6 +188,12 @@ TEXTS = {
     "doors": ["2", "3", "4", "5+", "unknown"],
     "versions": ["1.0", "1.1", "1.2", "2.0", "2.0.1", "2.1-beta"],
     "diagnoses": [*map(str, range(390, 460)), "250.01", "250.8", "V45", "E812"],
+    "causes": ["none", "unknown", "not recorded"],
+    "doses": ["10 mg", "20 mg", "placebo"],
+    "engines": [f"{litres / 10} {kind}" for litres in range(10, 26, 2) for kind in ("TDI", "TSI")],
+    "seats": [f"{row}{seat}" for row in range(1, 70) for seat in "ABCDEF"],
+    "hashes": [f"{number * 7919:06x}" for number in range(500)],
+    "days": [f"{day} May 2026" for day in range(1, 32)],
     "notes": ["7", "12", "3.5", "40", "valve stuck", "error in pump", "fine"],
 }
 
