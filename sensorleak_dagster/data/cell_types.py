@@ -117,19 +117,20 @@ def _glimpse(text: pl.Series) -> pl.Series:
 
 
 def _without_unit(text: pl.Series, marks: str) -> pl.Series:
-    """Numbers that all carry one unit are those numbers. Any other text stays as it is."""
+    """Where all numbers carry one unit, the column is read as if they had none."""
     glimpse = _glimpse(text)
     if len(_strays(glimpse.str.replace(_UNIT, "$digits"), marks)) == len(_strays(glimpse, marks)):
         return text
     amounts, found = text.str.replace(_UNIT, "$digits"), text.str.extract_groups(_UNIT).struct.unnest()
+    words = _strays(amounts, marks).unique()
     # Zero is the same in any unit, and is often written with none.
-    counted = amounts.str.contains("[1-9]") & ~amounts.is_in(_strays(amounts, marks).implode())
+    counted = amounts.str.contains("[1-9]") & ~amounts.is_in(words.implode())
     units = found["name"].fill_null(found["currency"]).fill_null("").filter(counted)
-    if units.n_unique() <= 1:
-        numbers = _as_values(amounts, marks)
-        return text if numbers.dtype == pl.String else numbers
-    # Whole numbers with letters after them are often names: `12A`, `2nd`, `5870 RW`.
     levels = amounts.filter(counted).unique()
+    if units.n_unique() <= 1:
+        # A category loses its unit too, to match a file of another split that lacks its word.
+        return _as_values(amounts, marks) if len(levels) >= len(words) else text
+    # Whole numbers with letters after them are often names: `12A`, `2nd`, `5870 RW`.
     if _are_fractions(levels) and len(levels) >= _LEVELS_PER_WORD * units.n_unique():
         one, other = text.filter(counted).filter(units.is_first_distinct())[:2]
         raise LeakageInputError(

@@ -177,6 +177,13 @@ def test_a_unit_or_a_word_for_missing_hides_no_leak(save, unit):
     assert (finding.status, list(finding.columns)) == ("leak", ["smooth"])
 
 
+def test_a_category_with_a_unit_matches_a_file_that_lacks_its_word(save):
+    rows = [f"{level},{row % 2 + 1}0 mg\n" for row, level in enumerate(np.random.default_rng(0).normal(size=100))]
+    train = save("level,dose\n0.5,placebo\n0.25,placebo\n" + "".join(rows[:70]), "a.csv")
+    test = save("level,dose\n" + "".join(rows[60:]), "b.csv")
+    assert audit({"train": train, "test": test}, Policy())["duplicate_rows"].affected_rows == 10
+
+
 def test_a_switch_that_was_offline_is_refused(save):
     with pytest.raises(LeakageInputError, match="`offline` in `door` is not a number"):
         read_path(save("split,door\n" + "train,0\ntrain,1\ntest,offline\n" * 20), Policy())
@@ -189,7 +196,7 @@ TEXTS = {
     "versions": ["1.0", "1.1", "1.2", "2.0", "2.0.1", "2.1-beta"],
     "diagnoses": [*map(str, range(390, 460)), "250.01", "250.8", "V45", "E812"],
     "causes": ["none", "unknown", "not recorded"],
-    "doses": ["10 mg", "20 mg", "placebo"],
+    "repairs": ["2 pumps", "valve", "none needed"],
     "engines": [f"{litres / 10} {kind}" for litres in range(10, 26, 2) for kind in ("TDI", "TSI")],
     "seats": [f"{row}{seat}" for row in range(1, 70) for seat in "ABCDEF"],
     "hashes": [f"{number * 7919:06x}" for number in range(500)],
