@@ -1,6 +1,7 @@
 """Columns of text as numbers, flags or text. Dates stay text, for `date_text` to settle."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from functools import cache
 
 import polars as pl
 
@@ -8,37 +9,59 @@ from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import quote
 
-Text = TypeVar("Text", pl.Series, pl.Expr)
 _SAMPLE_CELLS = 50_000
 _GLIMPSE_CELLS = 200
 _FEWEST_NUMBERS, _LEVELS_PER_WORD = 4, 10
 _TIME_ROLES = ("time", "window_start", "window_end", "known_at")
 _USUAL_MARKS = {",": ".,", ";": ",."}
-# What R, pandas, databases and spreadsheets write in place of a number.
-_NO_NUMBER = r"(?i)^(n/?a|nan|null|none|<na>|\\N|[-\u2013\u2014?.]|#[a-z/0]+[!?]?)$"
+# What people write in place of a number. With no number beside them, these words are categories.
+_UNKNOWN = (
+    r"(?i)^(n\.a\.?|unk|missing|no[ _]?(data|value)"
+    r"|(un|not[ _])(known|defined|specified|assigned|available|applicable|recorded|measured|set))$"
+)
+# Those, and what R, pandas, databases and spreadsheets write.
+_NO_NUMBER = _UNKNOWN + r"|^(n/?a|nan|null|none|<na>|\\N|[-\u2013\u2014?.]|#[a-z/0]+[!?]?)$"
 # What instruments write in place of a reading: surely, and perhaps.
 _FAULT = r"(?i)\b(err|error|off-?line|lo[dq])\b"
 _REMARK = r"^([<>\u2264\u2265].*|\D{2,})$"
+# A currency sign before a number, or a short name after it: `kg`, `%`, `deg F`, `m/s2`, `l/100km`.
+_UNIT = (
+    r"(?<currency>\p{Sc})\s?"
+    r"|(?<digits>\d([eE][+-]?\d+)?)\s?(?<name>( 1/)?[\pL\p{Sc}\p{So}%\u2030]\D{0,11}(\d{1,3}\pL{0,2})?)$"
+)
 _NEGATIVE = r"^\u2212(.+)|^\((.+)\)$|^(.+)-$"
 _GROUPED = r"^[+-]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?$"
 
 
-def typed(cells: pl.DataFrame, policy: Policy, separator: str | None) -> pl.DataFrame:
-    """Type each column that the policy uses by all of its cells, less their outer spaces."""
-    text = cells.select(pl.all().str.strip_chars()).select(pl.when(pl.all() != "").then(pl.all()))
-    ids, used = _uses(policy, text.columns)
-    values = pl.DataFrame([column for column in text if column.name in used and column.name not in ids])
-    marks = _decimal_marks(values, separator)
-    settled = _plain_fractions(values, marks[0])
+def typed_reader(cells: pl.DataFrame, policy: Policy, separator: str | None) -> Callable[[str], pl.Series]:
+    """A function that types the named column by all of its cells, less their outer spaces."""
+    ids, used = _uses(policy, cells.columns)
+    values, written = used - ids, cells.to_dict()
+    marks = _decimal_marks(pl.DataFrame([column for column in cells if column.name in values]), separator)
 
     def convert(column: pl.Series) -> pl.Series:
-        if column.null_count() == len(column):
-            return pl.Series(column.name, [None] * len(column))
-        if column.name in ids:
-            return _as_ids(column)
-        return _as_values(column, marks) if column.name in used else column
+        if column.name in values and (fractions := _plain_fractions(column, marks[0])) is not None:
+            return fractions
+        text = column.str.strip_chars().replace("", None)
+        if text.null_count() == len(text):
+            return pl.Series(text.name, [None] * len(text))
+        if text.name in ids:
+            return _as_ids(text)
+        if text.name not in values:
+            return text
+        column = _as_values(text, marks)
+        # In a time or a coordinate, `PM` and `W` are part of the value.
+        is_quantity = text.name == policy.target or text.name not in policy.role_columns
+        return _without_unit(column, marks) if column.dtype == pl.String and is_quantity else column
 
-    return pl.DataFrame([settled[column.name] if column.name in settled else convert(column) for column in text])
+    @cache
+    def read(name: str) -> pl.Series:
+        column = convert(written[name])
+        # Text takes several times the memory of its numbers.
+        del written[name]
+        return column
+
+    return read
 
 
 def _uses(policy: Policy, columns: list[str]) -> tuple[set[str | None], set[str]]:
@@ -50,18 +73,13 @@ def _uses(policy: Policy, columns: list[str]) -> tuple[set[str | None], set[str]
     return ids, used - {column for column, role in roles.items() if policy.time_format and role in _TIME_ROLES}
 
 
-def _plain_fractions(text: pl.DataFrame, mark: str) -> dict[str, pl.Series]:
-    """The columns of clean measurements, which are most, read in one parallel step."""
-    numbers = text.select(_with_point(pl.all(), mark).cast(pl.Float64, strict=False))
-    fractional = numbers.select((pl.all() != pl.all().floor()).any())
-    return {
-        column.name: column
-        for column, cells, has_fraction in zip(numbers, text, fractional, strict=True)
-        if has_fraction[0] and column.null_count() == cells.null_count()
-    }
+def _plain_fractions(text: pl.Series, mark: str) -> pl.Series | None:
+    """Clean measurements, which most columns are, need no closer look."""
+    numbers = _with_point(text, mark).cast(pl.Float64, strict=False)
+    return numbers if numbers.null_count() == text.null_count() and (numbers != numbers.floor()).any() else None
 
 
-def _with_point(text: Text, mark: str) -> Text:
+def _with_point(text: pl.Series, mark: str) -> pl.Series:
     return text if mark == "." else text.str.replace_many([",", "."], [".", ","])
 
 
@@ -80,17 +98,46 @@ def _as_text(text: pl.Series) -> pl.Series:
 
 
 def _as_values(text: pl.Series, marks: str) -> pl.Series:
-    filled = text.drop_nulls()
-    glimpse = filled.sample(min(len(filled), _GLIMPSE_CELLS), seed=0).unique()
+    glimpse = _glimpse(text)
     if all(cells.str.contains("(?i)^(true|false)$").all() for cells in (glimpse, text)):
         return text.str.to_lowercase() == "true"
     if len(_strays(glimpse, marks)) * 2 <= len(glimpse):
         for mark in marks:
             plain = _plain(text, mark)
             if _unread(text, plain).is_empty():
-                return _as_numbers(text, plain)
+                are_words = plain.null_count() == len(plain) and text.str.contains(_UNKNOWN).any()
+                return text if are_words else _as_numbers(text, plain)
         _refuse_spoilt(text, marks)
     return _as_text(text)
+
+
+def _glimpse(text: pl.Series) -> pl.Series:
+    filled = text.drop_nulls()
+    return filled.sample(min(len(filled), _GLIMPSE_CELLS), seed=0).unique()
+
+
+def _without_unit(text: pl.Series, marks: str) -> pl.Series:
+    """Where all numbers carry one unit, the column is read as if they had none."""
+    glimpse = _glimpse(text)
+    if len(_strays(glimpse.str.replace(_UNIT, "$digits"), marks)) == len(_strays(glimpse, marks)):
+        return text
+    amounts, found = text.str.replace(_UNIT, "$digits"), text.str.extract_groups(_UNIT).struct.unnest()
+    words = _strays(amounts, marks).unique()
+    # Zero is the same in any unit, and is often written with none.
+    counted = amounts.str.contains("[1-9]") & ~amounts.is_in(words.implode())
+    units = found["name"].fill_null(found["currency"]).fill_null("").filter(counted)
+    levels = amounts.filter(counted).unique()
+    if units.n_unique() <= 1:
+        # A category loses its unit too, to match a file of another split that lacks its word.
+        return _as_values(amounts, marks) if len(levels) >= len(words) else text
+    # Whole numbers with letters after them are often names: `12A`, `2nd`, `5870 RW`.
+    if _are_fractions(levels) and len(levels) >= _LEVELS_PER_WORD * units.n_unique():
+        one, other = text.filter(counted).filter(units.is_first_distinct())[:2]
+        raise LeakageInputError(
+            f"{quote(one)} and {quote(other)} in {quote(text.name)} are not in the same unit. "
+            "Write the column in one unit, or list it in `ignore`."
+        )
+    return text
 
 
 def _as_numbers(text: pl.Series, plain: pl.Series) -> pl.Series:
@@ -134,7 +181,7 @@ def _refuse_spoilt(text: pl.Series, marks: str) -> None:
         first = (strays if len(strays) else _unread(text, _plain(text, marks[0])))[0]
         raise LeakageInputError(
             f"{quote(first)} in {quote(text.name)} is not a number like the others in that column. "
-            "Correct or empty such cells, or list the column in `ignore`."
+            "Correct or empty such cells, or list the column in `ignore` or, if it holds ids, in `entity`."
         )
 
 
@@ -143,17 +190,21 @@ def _are_readings(numbers: pl.Series, strays: pl.Series) -> bool:
     levels, words = numbers.unique(), strays.unique()
     if len(strays) <= 1 or words.str.contains(_FAULT).all():
         return True
-    if 3 * levels.str.contains("[.,]").sum() >= len(levels):
+    if _are_fractions(levels):
         return len(levels) >= _FEWEST_NUMBERS * len(words) or len(numbers) >= 100 * len(strays)
     # Among whole numbers, `B` and `C17` are codes of another series.
     return len(levels) >= _LEVELS_PER_WORD * len(words) and 2 * words.str.contains(_REMARK).sum() > len(words)
+
+
+def _are_fractions(levels: pl.Series) -> bool:
+    return 3 * levels.str.contains("[.,]").sum() >= len(levels)
 
 
 def _decimal_marks(text: pl.DataFrame, separator: str | None) -> str:
     """Point and comma, the file's own first. It decides whether `1,234` is above a thousand."""
     # `gather_every` is slow on thousands of columns.
     rows = range(0, text.height, 1 + text.height * text.width // _SAMPLE_CELLS)
-    cells = pl.Series([cell for row in text[list(rows)].rows() for cell in row], dtype=pl.String)
+    cells = pl.Series([cell for row in text[list(rows)].rows() for cell in row], dtype=pl.String).str.strip_chars()
     by_point, by_comma = (_plain(cells, mark).is_not_null() for mark in ".,")
     if by_point.sum() != by_comma.sum():
         return ".," if by_point.sum() > by_comma.sum() else ",."
