@@ -11,12 +11,8 @@ from sensorleak_dagster.cli.likely_columns import likely_columns
 from sensorleak_dagster.cli.options import STANDARD_OUTPUT
 from sensorleak_dagster.cli.outputs import replacing, require_safe
 from sensorleak_dagster.cli.terminal import progress, say, sentence, show_report
-from sensorleak_dagster.data.cell_types import typed_reader
-from sensorleak_dagster.data.files import open_path
 from sensorleak_dagster.data.layout import USUAL_LABELS
-from sensorleak_dagster.data.sheets import Sheet
 from sensorleak_dagster.data.splits import Splits
-from sensorleak_dagster.data.tables import MemoryTable
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.report import Report
@@ -43,7 +39,7 @@ def audit_files(
 
     with progress() as bar:
         task = bar.add_task("Reading")
-        splits = Splits(_opened(data, policy), policy)
+        splits = Splits(data, policy)
         findings, running = [], run_checks(splits, checks, raise_bad_input=True)
         for number, check in enumerate(checks, 1):
             bar.update(task, description=f"Check {number} of {len(checks)}: {check.name}")
@@ -66,16 +62,6 @@ def audit_files(
             leaks = [(check, report[check.name]) for check in checks if report[check.name].status == "leak"]
             export_leaks(splits, leaks, export)
     return report
-
-
-def _opened(data: str | Mapping[str, str], policy: Policy) -> object:
-    """The files as tables in which a column gets its type only once a check reads it."""
-    if not isinstance(data, str):
-        return {label: _opened(file, policy) for label, file in data.items()}
-    stored = open_path(data, policy)
-    if not isinstance(stored, Sheet):
-        return stored
-    return MemoryTable(stored.cells.columns, stored.cells.height, typed_reader(stored.cells, policy, stored.separator))
 
 
 def _label(files: Sequence[str], policy: Policy) -> dict[str, str]:

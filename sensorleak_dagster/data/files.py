@@ -17,12 +17,6 @@ TEXT = (".csv", ".tsv", ".txt", ".tab", ".dat")
 WORKBOOK = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
-def read_path(location: str | os.PathLike[str], policy: Policy) -> pl.LazyFrame | pl.DataFrame:
-    """The table at a path, with a type for each column."""
-    stored = open_path(location, policy)
-    return stored.typed(policy) if isinstance(stored, Sheet) else stored
-
-
 def open_path(location: str | os.PathLike[str], policy: Policy) -> pl.LazyFrame | Sheet:
     """The table at a path, as it is stored. A folder's Parquet files are read in the order of their paths."""
     path, sheet_name = path_and_sheet(location)

@@ -152,7 +152,7 @@ def _refuse_unlabelled(spellings: dict[Any, str | None], sizes: dict[Any, int], 
     if rows := sum(sizes[label] for label, spelling in spellings.items() if spelling is None):
         raise LeakageInputError(
             f"In {where}, the label is missing for {count(rows, 'row')}. "
-            "Fill it in, remove rows that are not data (such as totals), or list the labels in `order` to "
+            "Fill it in, remove rows that are not data (such as units or totals), or list the labels in `order` to "
             "leave other rows out."
         )
 

@@ -8,8 +8,11 @@ from narwhals.dtypes import DType
 
 from sensorleak_dagster.data.engines import Frame
 from sensorleak_dagster.data.tables import Table
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.wording import quote
 
 _INT64_LIMIT = 2.0**63
+_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,13 @@ def value_recipe(tables: Sequence[Table], source: str) -> Recipe:
     common = _common_type(dtypes)
     if common == nw.String and any(each.is_numeric() for each in dtypes):
         texts = [table for table in tables if is_text(table.dtype(source))]
-        if texts and all(_holds_numbers(table, source) for table in texts):
+        if texts and all(_all_match(table, source, f"^{_NUMBER}$") for table in texts):
             common = nw.Float64()
+        elif any(_has_units(table, source) for table in texts) and _any_number(tables, source):
+            raise LeakageInputError(
+                f"{quote(source)} holds numbers in one split and amounts with units in another, so equal values "
+                "would not match. Write it without units, or list it in `ignore`."
+            )
 
     def convert(table: Table, column: nw.Expr) -> nw.Expr:
         dtype = table.dtype(source)
@@ -90,10 +98,21 @@ def value_recipe(tables: Sequence[Table], source: str) -> Recipe:
     return Recipe(source, convert)
 
 
-def _holds_numbers(table: Table, source: str) -> bool:
-    text = nw.col("text").cast(nw.String)
-    others = table.select({"text": source}).filter(~text.str.contains(r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"))
-    return table.engine.collect(others.head(1)).is_empty()
+def _has(table: Table, source: str, condition: nw.Expr) -> bool:
+    return not table.engine.collect(table.select({"value": source}).filter(condition).head(1)).is_empty()
+
+
+def _all_match(table: Table, source: str, pattern: str) -> bool:
+    return not _has(table, source, ~nw.col("value").cast(nw.String).str.contains(pattern))
+
+
+def _has_units(table: Table, source: str) -> bool:
+    return not _all_match(table, source, f"^{_NUMBER}$") and _all_match(table, source, rf"^{_NUMBER} ?\D+$|^0$")
+
+
+def _any_number(tables: Sequence[Table], source: str) -> bool:
+    numeric = (table for table in tables if table.dtype(source).is_numeric())
+    return any(_has(table, source, ~without_nan(nw.col("value"), table.dtype(source)).is_null()) for table in numeric)
 
 
 def _common_type(dtypes: set[DType]) -> DType:

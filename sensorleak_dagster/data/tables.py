@@ -11,9 +11,11 @@ import narwhals as nw
 import polars as pl
 from narwhals.dtypes import DType
 
+from sensorleak_dagster.data.cell_types import typed_reader
 from sensorleak_dagster.data.engines import POLARS, Engine, Frame
-from sensorleak_dagster.data.files import read_path
+from sensorleak_dagster.data.files import open_path
 from sensorleak_dagster.data.remote_engines import DuckDBEngine, SparkEngine
+from sensorleak_dagster.data.sheets import Sheet
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import listing, quote
@@ -125,7 +127,9 @@ def open_table(data: object, policy: Policy) -> Table:
     if isinstance(data, Table):
         return data
     if isinstance(data, str | os.PathLike):
-        data = read_path(data, policy)
+        data = open_path(data, policy)
+    if isinstance(data, Sheet):
+        return MemoryTable(data.cells.columns, data.cells.height, typed_reader(data.cells, policy, data.separator))
     if isinstance(data, nw.DataFrame | nw.LazyFrame):
         data = data.to_native()
     if isinstance(data, pl.DataFrame):

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from sensorleak_dagster import LeakageInputError, Policy, audit
-from sensorleak_dagster.data.files import read_path
+from tests.files.support import read_path
 
 POLICY = Policy(time="taken_at", entity="sensor")
 FRAME = pd.DataFrame(

@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 
 from sensorleak_dagster import LeakageInputError, Policy, audit
 from sensorleak_dagster.data import sheets
-from sensorleak_dagster.data.files import read_path
+from tests.files.support import read_path
 
 POLICY = Policy(time="taken_at", entity="sensor")
 CLEAN = """\
@@ -184,6 +184,12 @@ def test_a_category_with_a_unit_matches_a_file_that_lacks_its_word(save):
     assert audit({"train": train, "test": test}, Policy())["duplicate_rows"].affected_rows == 10
 
 
+def test_a_unit_that_only_one_file_drops_is_refused(save):
+    train, test = save("age\n1 day\n2 days\n3 days\n", "a.csv"), save("age\n2 days\n3 days\n", "b.csv")
+    with pytest.raises(LeakageInputError, match="`age` holds numbers in one split and amounts with units"):
+        audit({"train": train, "test": test}, Policy())
+
+
 def test_a_switch_that_was_offline_is_refused(save):
     with pytest.raises(LeakageInputError, match="`offline` in `door` is not a number"):
         read_path(save("split,door\n" + "train,0\ntrain,1\ntest,offline\n" * 20), Policy())
@@ -261,7 +267,8 @@ def test_an_id_matches_across_encodings(save):
         ("x\tsplit\n1,234\ttrain\n2,345\ttest\n", "`1,234` may mark decimals or thousands"),
         (CLEAN.replace("0.5", "about 0.5"), "`about 0.5` in `level` is not a number"),
         (CLEAN.replace("0.5", '"0,5"'), "`0,5` in `level` is not a number"),
-        (f"{HEADER}\n,,,1/min,\n{BODY}", "`1/min` in `count` is not a number"),
+        (f"{HEADER}\n,,,1/min,\n{BODY}", "label is missing for 1 row.*such as units"),
+        (f"{HEADER}\n,,,1/min,train\n{BODY}", "`1/min` in `count` is not a number"),
         (CLEAN.replace("Küche", "hall, east"), "row 4 has more values than the header's 5 names"),
         (CLEAN.replace("NA", '"NA"').replace("Küche", '"open'), "stray quote"),
         (CLEAN + BODY * 50 + "2026-01-17 08:00,007,1.5,1,test,,,,,lost\n", "stray quote or separator"),

@@ -80,6 +80,17 @@ def test_only_windows_at_the_boundary_are_purged():
     assert len(make_split(table, Policy(**windows))) >= 482
 
 
+@pytest.mark.parametrize(("first", "step"), [(0.25, 0.5), (-(2**62), 2**55), (2**63 - 200, 1), (-(2**63) + 1, 1)])
+def test_the_same_windows_are_purged_on_any_scale(first, step):
+    def kept(first, step):
+        rows = [(row % 9, first + row // 9 * step, first + (row // 9 + 4) * step) for row in range(900)]
+        policy = Policy(window_start="start", window_end="end", time="end", stream="stream")
+        return make_split(pd.DataFrame(rows, columns=["stream", "start", "end"]), policy)["split"]
+
+    assert len(kept(0, 1)) == 900 - 9 * 3
+    assert kept(first, step).equals(kept(0, 1))
+
+
 def test_far_clusters_lose_nothing_and_a_dense_field_little():
     rng = np.random.default_rng(0)
     cluster = np.arange(3000) % 5
