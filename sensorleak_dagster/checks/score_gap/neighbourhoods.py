@@ -56,4 +56,4 @@ def _some(splits: Splits, rows: Frame, by: Sequence[str], wanted: float) -> Fram
     bound = nw.when(nw.col(_HELD) == 1).then(heldout_share * _PRIME).otherwise(share * _PRIME)
     numbered = groups.with_columns(nw.col(_HELD).cum_count().over(_HELD, order_by=list(by)).alias(_NUMBER))
     chosen = numbered.filter(nw.col(_NUMBER).cast(nw.Int64) * _GOLDEN % _PRIME < bound)
-    return rows.join(chosen.select(by), on=list(by), how="semi")
+    return rows.join(splits.engine.keep(chosen.select(by)), on=list(by), how="semi")
