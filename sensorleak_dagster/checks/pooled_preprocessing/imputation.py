@@ -157,10 +157,8 @@ def _from_the_median(numbers: Numbers, pool: Pool, spikes: list[_Spike]) -> _Mis
 
 def _on_sides(numbers: Numbers, pool: Pool, miss: Callable[[list[int]], Array]) -> tuple[Array, Array]:
     """The size of a miss on the pool, and on train: the typical one of several folds, or the least of the splits."""
-    by_train = np.abs([miss(train) for train in pool.trains])
-    return np.abs(miss(pool.cells)), np.median(by_train, axis=0) if numbers.splits.layout.folds else by_train.min(
-        axis=0
-    )
+    typical = np.median if numbers.splits.layout.folds else np.min
+    return np.abs(miss(pool.cells)), typical(np.abs([miss(train) for train in pool.trains]), axis=0)
 
 
 def _is_plateau(numbers: Numbers, spike: _Spike) -> bool:
