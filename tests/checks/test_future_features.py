@@ -45,6 +45,11 @@ LEAKS = {
     "the mean of `raw` over a centred window of 24": along(lambda x: x.rolling(24, 1, center=True).mean(), "raw"),
     "the sum of `x0` over this and the next 5 rows": along(lambda x: x[::-1].rolling(6).sum()[::-1]),
     "the mean of `x0` over the next 12 rows": along(lambda x: x.rolling(12).mean().shift(-12)),
+    "the maximum of `x0` over a centred window of 3 rows": along(lambda x: x.rolling(3, center=True).max()),
+    "the minimum of `raw` over a centred window of 12": along(lambda x: x.rolling(12, 1, center=True).min(), "raw"),
+    "the median of `x0` over a centred window of 24 rows": along(lambda x: x.rolling(24, center=True).median()),
+    "the median of `x0` over the next 7 rows": along(lambda x: x.rolling(7).median().shift(-7)),
+    "the standard deviation of `x0` over this and the next 5 rows": along(lambda x: x[::-1].rolling(6).std()[::-1]),
     "`x0` from 2 rows later per `sensor`": along(lambda x: x.shift(-2)),
     "`x0` from 1 row later": lambda data: data.x0.shift(-1),
     "the present value less `x0` from 1 row later": along(lambda x: x.diff(-1)),
@@ -56,6 +61,7 @@ HONEST = {
     "trailing before": along(lambda x: x.shift().rolling(7).sum()),
     "trailing median": along(lambda x: x.rolling(9).median()),
     "trailing maximum": along(lambda x: x.rolling(12).max()),
+    "trailing deviation": along(lambda x: x.rolling(6, 1).std()),
     "expanding": along(lambda x: x.expanding().mean()),
     "total": along("cumsum"),
     "record": along("cummax"),
@@ -117,6 +123,49 @@ def test_lags_and_trailing_windows_of_coarse_values_beside_a_category(draw, thin
 def stream(**columns):
     data = pd.DataFrame(columns)
     return data.assign(time=data.index, sensor="S0", split=np.where(data.index < 0.8 * len(data), "train", "test"))
+
+
+STATISTICS = {"max": "maximum", "min": "minimum", "median": "median", "std": "standard deviation"}
+
+
+@pytest.mark.parametrize("least", [None, 1])
+@pytest.mark.parametrize("per_sensor", [True, False])
+@pytest.mark.parametrize("statistic", STATISTICS)
+def test_centred_statistics_after_dropna(statistic, per_sensor, least):
+    def centred(values):
+        return values.rolling(10, least, center=True).agg(statistic)
+
+    data = readings().drop(columns="raw").round({"x0": 1}).sort_values("time", kind="stable")
+    found = check(data.assign(suspect=along(centred) if per_sensor else centred(data.x0)).dropna())
+    assert mechanisms(found) == {"suspect": "centred_window"}
+    assert f"is the {STATISTICS[statistic]} of `x0` over a centred window of 10 rows" in found.summary
+
+
+RESTING = COARSE | {
+    "plateaus": lambda rng, rows: rng.integers(5, size=rows).repeat(rng.integers(1, 20, rows))[:rows],
+    "slow": lambda rng, rows: np.convolve(rng.normal(size=rows), np.hanning(60), "same").round(),
+    "cycle": lambda rng, rows: np.resize(rng.normal(size=12), rows),
+    "counter": lambda rng, rows: rng.poisson(3, rows).cumsum(),
+}
+
+
+@pytest.mark.parametrize("least", [None, 1])
+@pytest.mark.parametrize("draw", RESTING.values(), ids=RESTING)
+def test_trailing_statistics_are_no_windows_ahead_in_each_other(draw, least):
+    """The maximum of 5 rows is also the centred maximum of 3 of the maximum of the 3 rows before."""
+    values = pd.Series(draw(np.random.default_rng(0), 1_000) * 1.0)
+    trailing = {
+        f"{statistic} of {width} until {lag} ago": values.shift(lag).rolling(width, least).agg(statistic)
+        for statistic in STATISTICS
+        for width, lag in [(2, 0), (3, 1), (4, 0), (5, 0)]
+    }
+    found = check(stream(x=values, lag=values.shift(2), **trailing).dropna())
+    assert found.status == "clean", found.summary
+
+
+def test_the_maximum_of_a_rising_signal():
+    values = pd.Series(np.random.default_rng(0).normal(1, 1.5, 500).cumsum())
+    assert check(stream(x=values, peak=values.rolling(5, 1, center=True).max())).columns == ["peak"]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -239,6 +288,12 @@ def test_tiny_wide_and_awkward_tables(rows, columns):
     assert check(leaky).columns == ["smooth", "total"]
 
 
+def test_centred_statistics_in_a_wide_table():
+    data = readings(400, 1, 1_000).copy()
+    leaky = data.join(data.x999.rolling(7, center=True).agg(list(STATISTICS)))
+    assert check(leaky).columns == list(STATISTICS)
+
+
 def test_long_streams_are_sampled_alike_on_duckdb():
     data = readings(15_000, 3, 40, "min")
     data = data.assign(usual=along("mean"), smooth=along(lambda x: x.rolling(9, center=True).mean()))
@@ -281,3 +336,5 @@ def test_public_data(data_dir, name, policy, column):
     assert check(honest, **policy).status == "clean"
     leaky = honest.assign(smooth=values.transform(lambda x: x.rolling(7, center=True).mean()))
     assert check(leaky, **policy).columns == ["smooth"]
+    leaky = honest.assign(peak=values.transform(lambda x: x.rolling(7, center=True).max()))
+    assert check(leaky, **policy).columns == ["peak"]

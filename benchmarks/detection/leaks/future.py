@@ -90,6 +90,25 @@ def forward_window(rng, leak):
     return _case(rng, table, suspect, complete=rng.random() < 0.5)
 
 
+def _extreme_or_spread(rng, rolling):
+    """`rolling(values, width, least)` makes the windows of one sensor."""
+    table, width, least = _sensors(rng), size(rng, 3, 49), rng.choice([None, 1])
+    statistic = rng.choice(["max", "min", "median", "std"])
+    suspect = _per_sensor(table, lambda values: rolling(values, width, least).agg(statistic).sort_index())
+    return _case(rng, table, suspect, complete=rng.random() < 0.5)
+
+
+@form("future_features")
+def centred_extreme_median_or_deviation(rng, leak):
+    return _extreme_or_spread(rng, lambda values, *span: values.rolling(*span, center=leak))
+
+
+@form("future_features")
+def forward_extreme_median_or_deviation(rng, leak):
+    skip = rng.integers(2)
+    return _extreme_or_spread(rng, lambda values, *span: values[:: -1 if leak else 1].shift(skip).rolling(*span))
+
+
 @form("future_features")
 def lead(rng, leak):
     table, rows = _sensors(rng), size(rng, 1, 24)

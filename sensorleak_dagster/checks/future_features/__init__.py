@@ -9,10 +9,11 @@ from sensorleak_dagster.checks.common.counting import count_missing
 from sensorleak_dagster.checks.common.culprits import Culprit, blame
 from sensorleak_dagster.checks.common.numeric import numeric_features
 from sensorleak_dagster.checks.future_features.fills import fills
+from sensorleak_dagster.checks.future_features.rolling_ranks import rolling_ranks
+from sensorleak_dagster.checks.future_features.rolling_totals import rolling_deviations, rolling_means
 from sensorleak_dagster.checks.future_features.shifts import leads, leads_of_target
 from sensorleak_dagster.checks.future_features.streams import MOST_CELLS_OF_LONG_GROUPS, Streams, keys_of, streams_of
 from sensorleak_dagster.checks.future_features.summaries import needs_more_rows, summaries
-from sensorleak_dagster.checks.future_features.windows import windows
 from sensorleak_dagster.data.splits import Splits
 from sensorleak_dagster.wording import count
 
@@ -48,7 +49,7 @@ class FutureFeatures(Check):
 
 def _examine(streams: Streams) -> Iterator[Culprit]:
     if streams.sequential:
-        for find in (fills, leads, leads_of_target, windows):
+        for find in (fills, leads, leads_of_target, rolling_means, rolling_deviations, rolling_ranks):
             yield from find(streams)
     yield from summaries(streams)
     if needs_more_rows(streams):

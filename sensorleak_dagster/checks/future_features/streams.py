@@ -91,6 +91,7 @@ class Streams:
         bounds = np.append(np.flatnonzero(self.starts), rows.height)
         self.first, self.end = (np.repeat(edge, np.diff(bounds)) for edge in (bounds[:-1], bounds[1:]))
         self.row = np.arange(rows.height)
+        self._grains: dict[int, float] = {}
 
     @cached_property
     def precision(self) -> Precision:
@@ -127,10 +128,24 @@ class Streams:
         inside = (there >= self.first) & (there < self.end)
         return np.where(inside, values[np.where(inside, there, 0)], np.nan)
 
+    def unbroken(self, first: int, last: int) -> Array:
+        """The rows for which none is known to be lost between themselves and those `first` and `last` rows later."""
+        skipped = self.tick - self.row
+        return ~(self.shifted(skipped, last) > self.shifted(skipped, min(first, 0)))
+
     def changes(self, column: int) -> Array:
         """The rows whose value differs from the one before."""
         values = self.values[:, column]
         return np.abs(values - self.shifted(values, -1)) > 2 * self.precision.noise[column]
+
+    def grain(self, column: int) -> float:
+        """The last decimal place of a column, or the least gap between its levels, such as 0 and 100, or thirds."""
+        if column not in self._grains:
+            gaps = np.diff(np.unique(self.values[:, column]))
+            gaps = gaps[gaps > self.precision.noise[column]]
+            levelled = 0 < len(gaps) < len(self.time) / 2
+            self._grains[column] = float(gaps.min() if levelled else self.precision.step[column])
+        return self._grains[column]
 
     def slack(self, feature: int, source: int, terms: float = 1) -> float:
         """How far a feature may lie from its formula, which adds up `terms` values of the source."""
@@ -154,9 +169,7 @@ class Streams:
         # A sensor at rest fits the formulas of any other that rests.
         rest = np.nanmedian(values)
         active = (values != rest) | (np.abs(formula - rest) > slack)
-        skipped = self.tick - self.row
-        unbroken = ~(self.shifted(skipped, reach[1]) > self.shifted(skipped, min(reach[0], 0)))
-        for rows in (known, known & unbroken):
+        for rows in (known, known & self.unbroken(*reach)):
             if not (trials := int(np.sum(telling & rows))):
                 continue
             hits = telling & rows & (errors <= slack)

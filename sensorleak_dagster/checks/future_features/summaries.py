@@ -218,7 +218,7 @@ def _chances(
 ) -> Array:
     """For each group, the chance of a match if the feature only said what to expect, as a nominal value does."""
     streams, rows, deviation = groups.streams, own["count"], own["standard deviation"]
-    step = max(_step(streams, source), streams.precision.step[feature] if name in ("maximum", "minimum") else 0)
+    step = max(streams.grain(source), streams.precision.step[feature] if name in ("maximum", "minimum") else 0)
     if name == "count":
         # How many ticks of a regular clock fall in a period is known beforehand.
         steps = np.diff(streams.time)[~groups.starts[1:]]
@@ -240,13 +240,6 @@ def _chances(
         above, below = own["maximum"] - own["mean"], own["mean"] - own["minimum"]
         plain |= np.isclose(deviation**2 * (rows - 1) / rows, above * below) & (above + below > 1.5 * step)
     return np.where(plain, 1, np.maximum(2 * slack / scale, step / rows) * np.sqrt(rows / (2 * math.pi)) / deviation)
-
-
-def _step(streams: Streams, source: int) -> float:
-    """The last decimal place of a column, or the least gap between its levels, such as 0 and 100, or thirds."""
-    gaps = np.diff(np.unique(streams.values[:, source]))
-    gaps = gaps[gaps > streams.precision.noise[source]]
-    return float(gaps.min() if 0 < len(gaps) < len(streams.time) / 2 else streams.precision.step[source])
 
 
 def _is_limit(groups: _Groups, source: int, extremes: Array) -> Array:
