@@ -16,8 +16,15 @@ from sensorleak_dagster.arrays import Array
 
 # Of the values that are called copies, chance may be expected to account for this share.
 CHANCE_SHARE = 0.01
+_FALSE_ALARMS = 0.001
+# A lone match must be this unlikely. Chance matches seldom lie in wide boxes, which keeps it within `_FALSE_ALARMS`.
+_LONE_CHANCE = 0.002
 FEWEST_RESTING_ROWS = 5
 _SORT_ORDERS = 4
+# On a grid whose least gap is more steps than this, chance matches are too rare to matter.
+_MOST_GRID_STEPS = 3_000
+# A grid shows in this many of the least gaps, each a multiple of its step to within this share of one.
+_GRID_GAPS, _OFF_GRID = 8, 0.05
 _FEW_ROWS = 30
 _FEWEST_REPEATED_VALUES = 5
 # Drift alone can make held-out rows a few times likelier to match than train rows are.
@@ -66,7 +73,7 @@ def find_copies(matched: pl.DataFrame, train_rows: Array, population: Population
         if channel.steps is not None and not repetitive:
             least_box += _least_log_width(channel.steps, channel.plain)[: matched.height]
         # Fine columns alone can settle it, unless there are coarse ones that they may be computed from.
-        if all_fine and (least_box[judged] >= sparseness + np.log(heldout_rows / CHANCE_SHARE)).all():
+        if all_fine and (least_box[judged] >= sparseness + np.log(heldout_rows / _LONE_CHANCE)).all():
             return judged
     log_box = _log_box(_without_derived(channels), by_rank=repetitive)[: matched.height]
     chances = np.exp(np.minimum(sparseness - log_box, 0))
@@ -88,19 +95,22 @@ def _more_than_train_repeats(train_rows: Array, population: Population) -> bool:
     train, matched_singles = population.sample.filter(population.is_train), int((train_rows == 1).sum())
     if matched_singles < _SURPLUS or train.is_empty():
         return False
-    from scipy.special import pdtrc
+    from scipy.special import bdtr
 
     uses = train.select(pl.struct(pl.all()).unique_counts()).to_series()
-    expected = population.heldout_rows * (2 * int((uses == 2).sum()) + 1) * population.train_rows / train.height**2
-    return bool(matched_singles >= _SURPLUS * expected and pdtrc(matched_singles - 1, expected) < CHANCE_SHARE / 10)
+    twins = int((uses == 2).sum())
+    matches_per_twin = 2 * population.heldout_rows * population.train_rows / train.height**2
+    # Twins are counted in a sample, which may hold few by luck.
+    as_few_twins = bdtr(twins, twins + matched_singles, 1 / (1 + matches_per_twin))
+    return bool(matched_singles >= _SURPLUS * (twins + 0.5) * matches_per_twin and as_few_twins < _FALSE_ALARMS)
 
 
 def _improbable(chances: Array, heldout_rows: int) -> Array:
-    """The largest set of rarest values of which chance accounts for at most `CHANCE_SHARE`."""
+    """The largest set of rarest values of which chance accounts for at most `CHANCE_SHARE`, and hardly ever for all."""
     ordered = np.sort(chances)
     sizes = np.arange(1, len(ordered) + 1)
     expected = ordered.cumsum() / sizes * heldout_rows
-    passing = ordered[(expected <= CHANCE_SHARE * sizes) & (ordered < 1)]
+    passing = ordered[(expected <= np.maximum(CHANCE_SHARE * (sizes - 1), _LONE_CHANCE)) & (ordered < 1)]
     return chances <= passing.max(initial=-1)
 
 
@@ -140,7 +150,7 @@ def _channels(distinct: pl.DataFrame) -> Iterator[_Channel]:
         plain = ~np.isfinite(values) | (values == 0)
         if len(np.unique(ranks[~plain])) * 2 > (~plain).sum():
             if numeric:
-                steps = values / _resolution(levels, column.dtype)
+                steps = _positions(levels)[ranks]
             else:
                 steps = values * 10.0 ** min(float(column.cast(pl.Binary).bin.size().median()), 12)  # type: ignore[arg-type]
             yield _Channel(ranks, steps, plain | (uses[ranks] > max(4, len(values) / 200)))
@@ -163,18 +173,39 @@ def _scalars(column: pl.Series) -> Iterator[pl.Series]:
         yield column.cast(pl.Int8) if column.dtype == pl.Boolean else column.to_physical()
 
 
-def _resolution(levels: Array, dtype: pl.DataType) -> float:
-    """The step that a column moves in: that of an even grid, its last decimal, or else the float's own precision."""
-    levels = levels[np.isfinite(levels)]
-    gaps = np.diff(levels)
-    if len(gaps) and (gaps <= gaps.min() * 1.05).sum() >= 3:
-        return float(gaps.min())
-    precision = float(np.finfo(np.float32 if dtype == pl.Float32 else np.float64).eps)
-    some = levels[:: len(levels) // 200 + 1]
+def _positions(levels: Array) -> Array:
+    """Sorted values, counted in the steps that they move in. No step is finer than their floating-point type."""
+    finite = np.isfinite(levels)
+    values = levels[finite]
+    with np.errstate(over="ignore"):
+        single = values.astype(np.float32)
+    spacing = np.spacing(np.abs(single if (single == values).all() else values)).astype(float)
+    gaps = np.diff(values)
+    steps = np.maximum(spacing[1:], spacing[:-1]).clip(max(_grid_step(gaps), _last_decimal(values, spacing)))
+    positions = np.full(len(levels), np.nan)
+    positions[finite] = np.append(0, np.cumsum(gaps / steps))
+    return positions
+
+
+def _grid_step(gaps: Array) -> float:
+    """The step of an even grid, such as that of rounded values that were then scaled, or 0."""
+    least = np.sort(gaps)[:_GRID_GAPS]
+    if len(least) >= 3 and least[2] <= least[0] * (1 + _OFF_GRID):
+        return float(least[0])
+    if len(least) < _GRID_GAPS:
+        return 0.0
+    steps = least[0] / np.arange(1, _MOST_GRID_STEPS)
+    multiples = least[:, None] / steps
+    return float(steps[(np.abs(multiples - multiples.round()) <= _OFF_GRID).all(axis=0)].max(initial=0))
+
+
+def _last_decimal(values: Array, spacing: Array) -> float:
+    """The last decimal place of rounded values, or 0."""
+    some = slice(None, None, len(values) // 200 + 1)
     for decimals in range(12):
-        if np.allclose(some.round(decimals), some, rtol=4 * precision, atol=0):
+        if (np.abs(values[some].round(decimals) - values[some]) <= 4 * spacing[some]).all():
             return 10.0**-decimals
-    return precision * float(np.abs(some).max())
+    return 0.0
 
 
 def _log_width(distance: Array, plain: Array) -> Array:

@@ -64,10 +64,35 @@ def test_chance_matches_are_clean(name, seed):
     assert (found.status, found.affected_rows) == ("clean", 0)
 
 
+ONE_COLUMN = {
+    "float32": lambda rng: rng.normal(size=5_000).astype("float32"),
+    "float32 stored as float64": lambda rng: rng.normal(size=5_000).astype("float32").astype(float),
+    "rounded": lambda rng: rng.normal(size=1_000).round(6),
+    "rounded, then scaled": lambda rng: (rng.normal(size=1_000).round(6) + np.pi) / 0.617,
+}
+
+
+@pytest.mark.parametrize("draw", ONE_COLUMN.values(), ids=ONE_COLUMN)
+def test_a_lone_chance_match_in_one_fine_column_is_clean(draw):
+    rng, statuses = np.random.default_rng(0), []
+    while len(statuses) < 15:
+        values = draw(rng)
+        if np.isin(values[4::5], np.delete(values, np.s_[4::5])).any():
+            statuses.append(duplicates(table(values)).status)
+    assert set(statuses) == {"clean"}
+
+
+def test_a_sample_that_holds_no_twins_by_luck_proves_no_copies():
+    found = duplicates(table(np.random.default_rng(25).uniform(0, 11, 100_000).round(6)))
+    assert found.status == "clean"
+    assert found.metrics["matching_rows"] > 100
+
+
 def fine_tables(rng):
     rows = 2000
     return {
         "one float": rng.normal(size=(rows, 1)),
+        "two float32": rng.normal(size=(rows, 2)).astype("float32"),
         "float32": rng.normal(size=(rows, 3)).astype("float32"),
         "four decimals": rng.normal(size=(rows, 3)).round(4),
         "two decimals": rng.normal(size=(rows, 6)).round(2),
