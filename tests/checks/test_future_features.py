@@ -163,6 +163,21 @@ def test_trailing_statistics_are_no_windows_ahead_in_each_other(draw, least):
     assert found.status == "clean", found.summary
 
 
+@pytest.mark.parametrize(
+    ("name", "column"), [("occupancy", "Temperature"), ("occupancy", "Humidity"), ("cmapss_fd001", "s6")]
+)
+@pytest.mark.parametrize("first", range(0, 6_000, 1_000))
+def test_trailing_statistics_of_real_readings(data_dir, name, column, first):
+    values = pd.read_parquet(data_dir / f"{name}.parquet")[column][first : first + 300].reset_index(drop=True)
+    trailing = {
+        f"{statistic} of {width}": values.shift().rolling(width).agg(statistic)
+        for statistic in [*STATISTICS, "mean"]
+        for width in (3, 5, 24)
+    }
+    found = check(stream(x=values, lag=values.shift(3), **trailing).dropna())
+    assert found.status == "clean", found.summary
+
+
 def test_the_maximum_of_a_rising_signal():
     values = pd.Series(np.random.default_rng(0).normal(1, 1.5, 500).cumsum())
     assert check(stream(x=values, peak=values.rolling(5, 1, center=True).max())).columns == ["peak"]

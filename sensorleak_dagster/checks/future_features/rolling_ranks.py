@@ -122,7 +122,9 @@ def _reads_ahead(window: Window, tried: int) -> bool:
     # On a slope the statistic is a mere shift, which may as well be a lag the other way. So it must fit elsewhere too.
     middle = (streams.shifted(values, (first + last) // 2) + streams.shifted(values, (first + last + 1) // 2)) / 2
     shifts = streams.shifted(values, first), middle, streams.shifted(values, last)
-    if not all(window.is_exact(np.where(differs(shift), formula, np.nan), slack) for shift in shifts):
+    # After a peak, the later rows add nothing to a trailing maximum. So it must also fit where the newest row counts.
+    rivals = *shifts, _computed(window, first, last - 1)
+    if not all(window.is_exact(np.where(differs(rival), formula, np.nan), slack) for rival in rivals):
         return False
     # Only a move is fresh evidence.
     telling = differs(values, streams.shifted(formula, -1), _computed(window, first - last, 0))

@@ -16,6 +16,7 @@ from sensorleak_dagster.checks.future_features.streams import Streams, spread
 from sensorleak_dagster.checks.future_features.windows import MOST_PAIRS, Window, shapes
 
 _CLOSER_PROBES = 48
+_MOST_DESPITE_ROUNDING = 0.8
 # Running totals of squares lose this share of a deviation, here and wherever the feature was computed.
 _ERROR_OF_A_DEVIATION = 1e-5
 
@@ -152,7 +153,7 @@ def _reads_ahead(every: _Totals, window: Window) -> bool:
 
     formula = over(first, last)
     # Most suggestions are far off, and need no more work.
-    if window.agreement(formula, slack).mean() < 1 / 3:
+    if (agreement := window.agreement(formula, slack).mean()) < 1 / 3:
         return False
     # On smooth stretches the window is also its middle value, the present one, or a trailing window.
     # Where the sensor rests, it is also a window that ends sooner.
@@ -169,8 +170,10 @@ def _reads_ahead(every: _Totals, window: Window) -> bool:
     if not streams.follows(feature, formula, (first, last), telling, slack, tried):
         return False
     # A trailing median or extreme is a lag on every slope, so that its windows fit trailing ones in many rows.
+    # So misses need another cause: rounding, or dropped rows, which an irregular clock hides.
+    excused = window.source_turns_sharply() and (agreement >= _MOST_DESPITE_ROUNDING or streams.tick is streams.row)
     return _stops_short(streams, feature, formula, last, slack) or (
-        (window.source_turns_sharply() or window.is_exact(formula, slack)) and not window.holds_nothing_new()
+        (excused or window.is_exact(formula, slack)) and not window.holds_nothing_new()
     )
 
 

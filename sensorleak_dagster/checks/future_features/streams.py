@@ -206,10 +206,12 @@ class Streams:
 
     def leaders(self, source: int) -> dict[int, int]:
         """The columns that seem to hold the source's values some rows early, each with that number of rows."""
-        values = self.values[:, source]
-        slack = self.precision.slack + self.precision.slack[source]
-        changes = np.abs(values - self.shifted(values, -1)) > 2 * self.precision.slack[source]
-        probes = spread(np.flatnonzero(changes), _PROBES)
+        values, precision = self.values[:, source], self.precision
+        # Columns that were rounded alike stay equal, so that a change in the last decimal can also tell.
+        alike = precision.step == precision.step[source]
+        slack = np.where(alike, precision.noise + precision.noise[source], precision.slack + precision.slack[source])
+        leaps = np.abs(values - self.shifted(values, -1)) > 2 * precision.slack[source]
+        probes = spread(np.flatnonzero(leaps if leaps.sum() >= _PROBES else self.changes(source)), _PROBES)
         shifts = np.arange(1, max(min(LONGEST_SHIFT, 20_000 // len(self.columns) + 24, len(values)), 2))
         found: dict[int, int] = {}
         # A shift was counted in rows, but some of those may be gone by now.
