@@ -91,9 +91,7 @@ class _Windows:
         self.rows = every.drop_nulls() if self.ids else every.drop_nulls().with_columns(nw.lit(0).alias(_WHOLE_TABLE))
         extents = self.rows.group_by(CELL, *self.stream).agg(nw.col(self.start, ROW).min(), nw.col(self.end).max())
         # A stream is numbered after one of its rows, since windows sort twice as fast by a number as by text.
-        self.extents = splits.engine.keep(
-            extents.with_columns((nw.col(ROW) * splits.cells + nw.col(CELL)).alias(_NUMBER))
-        )
+        self.extents = splits.engine.keep(extents.with_columns(splits.row_number.alias(_NUMBER)))
 
     def _refuse_reversed(self, rows: Frame) -> None:
         first = self.splits.collect(first_rows(rows.filter(nw.col(self.start) >= nw.col(self.end)), 1, CELL, ROW))

@@ -41,7 +41,6 @@ class Comparison:
         self.splits = splits
         self.columns = compared_columns(splits)
         self.keys = _proposal_keys(head_rows(splits, self.columns), splits.rows)
-        self._twin = nw.col(ROW) * splits.cells + nw.col(CELL)
 
     def matches(self, pair: Pair) -> Matches | None:
         splits, keys = self.splits, list(self.keys)
@@ -89,7 +88,7 @@ class Comparison:
 
     def _twins_by_pairing(self, rows: Frame, pair: Pair) -> Frame:
         """The held-out rows that have equal train rows, with the first of those and their number."""
-        train = rows.filter(pair.is_train).with_columns(self._twin.alias(_TWIN))
+        train = rows.filter(pair.is_train).with_columns(self.splits.row_number.alias(_TWIN))
         pairs = rows.filter(pair.is_heldout).join(train, on=list(self.keys), suffix=_TWIN)
         same = {name: nw.col(name) == nw.col(name + _TWIN) for name in (*self.columns, *self._stamp)}
         pairs = pairs.filter(
@@ -104,7 +103,7 @@ class Comparison:
     def _twins_by_grouping(self, rows: Frame, pair: Pair) -> Frame:
         """The same at over twice the cost, but without listing the pairs."""
         both = rows.filter(pair.is_train | pair.is_heldout)
-        both = both.with_columns(nw.when(pair.is_train).then(self._twin).alias(_TWIN))
+        both = both.with_columns(nw.when(pair.is_train).then(self.splits.row_number).alias(_TWIN))
         is_train = pair.is_train.cast(nw.Int64)
         both = both.with_columns(nw.col(_TWIN).min().over(*self.columns)).filter(~nw.col(_TWIN).is_null())
         stamped = nw.lit(False)
@@ -132,7 +131,7 @@ class Comparison:
     def _judge_values(self, rows: Frame, pair: Pair) -> tuple[pl.DataFrame, bool]:
         splits, most = self.splits, MOST_CELLS_JUDGED // len(self.columns)
         twins = first_rows(rows.select(_TWIN, _TWINS).unique(), most, _TWINS, _TWIN)
-        train = splits.frame(ROW, *self.columns).with_columns(self._twin.alias(_TWIN))
+        train = splits.frame(ROW, *self.columns).with_columns(splits.row_number.alias(_TWIN))
         values = splits.collect(train.join(splits.engine.keep(twins), on=_TWIN)).sort(_TWIN)
         sample = nw.from_native(self._sample).filter(pair.is_train | pair.is_heldout)
         population = Population(

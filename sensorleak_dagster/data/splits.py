@@ -89,6 +89,11 @@ class Splits(Columns):
         return self.sample(*columns, rows=rows, where=among(cells), of=sum(self.layout.sizes[cell] for cell in cells))
 
     @property
+    def row_number(self) -> nw.Expr:
+        """`(CELL, ROW)` as one number: `ROW` times `cells`, plus `CELL`."""
+        return nw.col(ROW) * self.cells + nw.col(CELL)
+
+    @property
     def table_order(self) -> list[str]:
         """The columns that sort rows as they came in."""
         return [ROW] if len(self.tables) == 1 else [CELL, ROW]

@@ -31,12 +31,8 @@ def count_affected(splits: Splits, flagged: Sequence[Frame], groups: Sequence[st
     columns = [CELL, ROW] if groups is None else [CELL, *groups, ROWS]
     units = [frame.select(columns) for frame in flagged]
     distinct = units[0] if len(units) == 1 else nw.concat(units).unique()
-    size = nw.len() if groups is None else nw.col(ROWS).sum().cast(nw.Int64)
-    if len(splits.heldout_cells) == 1:
-        sizes = {splits.heldout_cells[0]: splits.collect(distinct.select(size)).item() or 0}
-    else:
-        sizes = dict(splits.collect(distinct.group_by(CELL).agg(size)).iter_rows())
-    return affected_in(splits, sizes, distinct.drop(ROWS, strict=False))
+    sizes = distinct.group_by(CELL).agg(nw.len() if groups is None else nw.col(ROWS).sum().cast(nw.Int64))
+    return affected_in(splits, dict(splits.collect(sizes).iter_rows()), distinct.drop(ROWS, strict=False))
 
 
 def count_missing(splits: Splits, settled: Mapping[str, str]) -> Missing:
