@@ -18,7 +18,8 @@ test: .venv/test
 	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile
 
 test-pandas2: .venv/test .venv-pandas2/ready
-	.venv-pandas2/bin/python -m pytest --numprocesses 2 --dist loadfile tests/orchestration tests/core
+	.venv-pandas2/bin/python -m pytest --numprocesses 2 --dist loadfile tests/orchestration tests/dataset tests/checks/roles \
+		tests/checks/rows/test_duplicate_rows.py tests/test_audit.py tests/test_policy.py tests/test_verdict.py
 
 lint: .venv/test .venv/lint
 	.venv/bin/ruff check .

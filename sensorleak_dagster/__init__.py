@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sensorleak_dagster.auditing import audit as audit
+    from sensorleak_dagster.checks.models.fitted import check_fitted as check_fitted
+    from sensorleak_dagster.checks.models.search import check_search as check_search
     from sensorleak_dagster.errors import LeakageInputError as LeakageInputError
     from sensorleak_dagster.finding import Finding as Finding
     from sensorleak_dagster.history import History as History
-    from sensorleak_dagster.inspection import check_causality as check_causality
-    from sensorleak_dagster.inspection import check_fitted as check_fitted
-    from sensorleak_dagster.inspection import check_search as check_search
     from sensorleak_dagster.orchestration import LeakageAlert as LeakageAlert
     from sensorleak_dagster.orchestration import build_leakage_alert_sensor as build_leakage_alert_sensor
     from sensorleak_dagster.orchestration import build_leakage_checks as build_leakage_checks
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from sensorleak_dagster.orchestration.object_checks import build_fitted_check as build_fitted_check
     from sensorleak_dagster.orchestration.object_checks import build_search_check as build_search_check
     from sensorleak_dagster.policy import Policy as Policy
+    from sensorleak_dagster.replay.causality import check_causality as check_causality
     from sensorleak_dagster.report import Report as Report
     from sensorleak_dagster.splitting import PolicyCV as PolicyCV
     from sensorleak_dagster.splitting import make_split as make_split
@@ -42,9 +42,9 @@ _HOMES = {
     "build_leakage_alert_sensor": "orchestration",
     "build_leakage_checks": "orchestration",
     "build_search_check": "orchestration.object_checks",
-    "check_causality": "inspection",
-    "check_fitted": "inspection",
-    "check_search": "inspection",
+    "check_causality": "replay.causality",
+    "check_fitted": "checks.models.fitted",
+    "check_search": "checks.models.search",
     "leakage_passed": "orchestration",
     "make_split": "splitting",
 }

@@ -1,25 +1,16 @@
 """Choosing checks and running them."""
 
-import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from polars.exceptions import PanicException
-
-from sensorleak_dagster.checks import CHECKS
 from sensorleak_dagster.checks.base import Check
-from sensorleak_dagster.checks.temporal_order import TemporalOrder
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.checks.catalog import CHECKS
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError, suggest
-from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.report import Report
-from sensorleak_dagster.verdict import judge, unchecked
+from sensorleak_dagster.verdict import run_checks
 from sensorleak_dagster.wording import quote
-
-logger = logging.getLogger("sensorleak_dagster")
-# A panic inside Polars is not an `Exception`.
-CRASHES = (Exception, PanicException)
 
 
 def audit(
@@ -52,40 +43,14 @@ def choose_checks(
     chosen, not_run = [], {}
     for name in wanted:
         if name not in known:
-            raise LeakageInputError(f"There is no check {quote(name)}. {suggest(name, known)}")
+            raise LeakageInputError(f"There is no check {quote(name)}. {suggest(name, known)}", "checks")
         check = known[name](named=names is not None, model=model)
         if (role := check.missing_role(policy)) is None:
             chosen.append(check)
         elif check.named:
-            raise LeakageInputError(f"The check `{name}` needs `{role}`, which the policy does not give.")
+            raise LeakageInputError(f"The check `{name}` needs `{role}`, which the policy does not give.", "checks")
         else:
             not_run[name] = role
     if not chosen:
-        raise LeakageInputError("No check can run. Name at least one in `checks`, or leave the argument out.")
+        raise LeakageInputError("No check can run. Name at least one in `checks`, or leave the argument out.", "checks")
     return chosen, not_run
-
-
-def run_checks(splits: Splits, checks: Sequence[Check], *, raise_bad_input: bool = False) -> Iterator[Finding]:
-    """One finding for each check. A check that fails to run is `unchecked`, and the others go on."""
-    for check in checks:
-        try:
-            seen = check.measurement(splits)
-            forecasting = check.looks_back and _is_forecast(splits)
-            finding = judge(check, seen, splits.policy, splits.heldout_rows, forecasting=forecasting)
-        except LeakageInputError as error:
-            if raise_bad_input:
-                raise
-            finding = unchecked(check, splits.policy, error, splits.heldout_rows)
-        except CRASHES as error:
-            logger.exception("The check %s crashed.", check.name)
-            finding = unchecked(check, splits.policy, error, splits.heldout_rows)
-        yield finding
-
-
-def _is_forecast(splits: Splits) -> bool:
-    if "future" not in splits.policy.goals:
-        return False
-    order = TemporalOrder().measurement(splits)
-    return not (order.found or order.doubt or order.missing.whole_side) and (
-        not order.missing.rows or splits.policy.on_missing == "skip"
-    )

@@ -7,7 +7,14 @@ from sensorleak_dagster.wording import listing, quote
 
 
 class LeakageInputError(ValueError):
-    """The data or the policy cannot be audited. The message names the cause and the mend."""
+    """The data or the policy cannot be audited. The message names the cause and the fix.
+
+    `field` is the policy field or argument to correct or to set, where there is one.
+    """
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
 
 
 def suggest(given: object, known: Iterable[str]) -> str:

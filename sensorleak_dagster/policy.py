@@ -24,6 +24,14 @@ GOAL_ROLES: dict[str, str] = {
     "new_locations": "lat",
     "new_batches": "batch",
 }
+# Policy files hold these names, so none may change.
+CHECK_NAMES = (
+    *("temporal_order", "entity_overlap", "spatial_proximity", "window_overlap", "late_features", "batch_confounding"),
+    *("duplicate_rows", "shared_samples", "near_duplicates", "shuffled_stream", "hidden_groups"),
+    *("target_leakage", "pooled_preprocessing", "future_features"),
+    *("score_gap", "permutation_test", "check_fitted", "check_causality", "check_search"),
+    *("rewritten_history", "split_churn", "holdout_reuse"),
+)
 _SINGLE_COLUMNS = ("time", "lat", "lon", "window_start", "window_end", "target", "batch")
 _COLUMN_LISTS = ("stream", "features", "ignore", "row_id")
 
@@ -78,7 +86,7 @@ class Policy:
         known = [field.name for field in fields(cls)]
         for name in given:
             if name not in known:
-                raise LeakageInputError(f"A policy has no field {quote(name)}. {suggest(name, known)}")
+                raise LeakageInputError(f"A policy has no field {quote(name)}. {suggest(name, known)}", name)
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -165,7 +173,7 @@ class Policy:
         for name in ("known_at", "severities", "tolerances"):
             mapping = getattr(self, name) or {}
             if not isinstance(mapping, Mapping):
-                raise LeakageInputError(f"`{name}` must be a mapping, not {quote(mapping)}.")
+                raise LeakageInputError(f"`{name}` must be a mapping, not {quote(mapping)}.", name)
             forms[name] = _ReadOnlyDict(mapping) or None
         return forms
 
@@ -173,7 +181,7 @@ class Policy:
         for name in ("split", "fold", "time_format", *_SINGLE_COLUMNS):
             value = getattr(self, name)
             if not (isinstance(value, str) and value) and (value is not None or name == "split"):
-                raise LeakageInputError(f"`{name}` must be one piece of text, not {quote(repr(value))}.")
+                raise LeakageInputError(f"`{name}` must be one piece of text, not {quote(repr(value))}.", name)
         _names("known_at", [*(self.known_at or {}), *(self.known_at or {}).values()])
         _choice("time_scope", self.time_scope, ("global", "per_entity"))
         _choice("on_missing", self.on_missing, ("unchecked", "skip"))
@@ -181,37 +189,37 @@ class Policy:
             _choice("generalize_to", goal, get_args(Goal))
         _number("radius_km", self.radius_km)
         if not isinstance(self.max_scorings, int) or self.max_scorings < 1:
-            raise LeakageInputError(f"`max_scorings` must be a whole number from 1 up, not {quote(self.max_scorings)}.")
+            raise LeakageInputError(
+                f"`max_scorings` must be a whole number from 1 up, not {quote(self.max_scorings)}.", "max_scorings"
+            )
         if self.order is not None and not 2 <= len(self.order) == len(set(map(str, self.order))):
-            raise LeakageInputError("`order` must list two or more different split labels, earliest first.")
+            raise LeakageInputError("`order` must list two or more different split labels, earliest first.", "order")
         if self.features is not None and not self.features:
-            raise LeakageInputError("`features` is empty. Name the model's inputs, or leave the field out.")
+            raise LeakageInputError("`features` is empty. Name the model's inputs, or leave the field out.", "features")
 
     def _validate_roles(self) -> None:
-        needs = {f"The goal `{goal}`": GOAL_ROLES[goal] for goal in self.goals}
+        needs = [("generalize_to", f"The goal `{goal}`", GOAL_ROLES[goal]) for goal in self.goals]
         for first, second in (("lat", "lon"), ("window_start", "window_end")):
             if getattr(self, first) and getattr(self, first) == getattr(self, second):
-                raise LeakageInputError(f"`{first}` and `{second}` name the same column. Give each its own.")
-            needs |= {f"`{one}`": other for one, other in ((first, second), (second, first)) if getattr(self, one)}
-        needs |= {f"`{name}`": "time" for name in ("gap", "horizon") if getattr(self, name)}
+                raise LeakageInputError(f"`{first}` and `{second}` name the same column. Give each its own.", first)
+            needs += [(one, f"`{one}`", two) for one, two in ((first, second), (second, first)) if getattr(self, one)]
+        needs += [(name, f"`{name}`", "time") for name in ("gap", "horizon") if getattr(self, name)]
         if self.time_scope == "per_entity":
-            needs['`time_scope="per_entity"`'] = "time" if self.entity else "entity"
-        for subject, role in needs.items():
+            needs.append(("time_scope", '`time_scope="per_entity"`', "time" if self.entity else "entity"))
+        for field, subject, role in needs:
             if not getattr(self, role):
-                raise LeakageInputError(f"{subject} needs `{role}`. Name that column in the policy.")
+                raise LeakageInputError(f"{subject} needs `{role}`. Name that column in the policy.", field)
 
     def _validate_overrides(self) -> None:
-        if not (self.severities or self.tolerances):
-            return
-        from sensorleak_dagster.checks import CHECK_NAMES
-
         for name, severity in (self.severities or {}).items():
             _choice("severities", name, CHECK_NAMES)
-            _choice(f"severities[{name}]", severity, get_args(Severity))
+            _choice("severities", severity, get_args(Severity))
         for name, share in (self.tolerances or {}).items():
             _choice("tolerances", name, CHECK_NAMES)
-            if _number(f"tolerances[{name}]", share) > 1:
-                raise LeakageInputError(f"`tolerances[{name}]` is a share from 0 to 1, not {share}. For 5%, give 0.05.")
+            if _number("tolerances", share) > 1:
+                raise LeakageInputError(
+                    f"`tolerances[{name}]` is a share from 0 to 1, not {share}. For 5%, give 0.05.", "tolerances"
+                )
 
 
 def require_policy(policy: object) -> Policy:
@@ -230,18 +238,18 @@ def _names(field: str, value: Any) -> tuple[str, ...]:
     names = _as_tuple(value)
     for name in names:
         if not isinstance(name, str) or not name:
-            raise LeakageInputError(f"`{field}` takes names as text, not {quote(repr(name))}.")
+            raise LeakageInputError(f"`{field}` takes names as text, not {quote(repr(name))}.", field)
     return tuple(map(str, names))
 
 
 def _choice(field: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:
-        raise LeakageInputError(f"`{field}` cannot take {quote(value)}. {suggest(value, choices)}")
+        raise LeakageInputError(f"`{field}` cannot take {quote(value)}. {suggest(value, choices)}", field)
 
 
 def _number(field: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise LeakageInputError(f"`{field}` must be a number from 0 up, not {quote(value)}.")
+        raise LeakageInputError(f"`{field}` must be a number from 0 up, not {quote(value)}.", field)
     return int(value) if value == int(value) else float(value)  # type: ignore[call-overload]
 
 
@@ -259,7 +267,8 @@ def _duration(field: str, value: Any) -> timedelta | float:
         except (ValueError, TypeError) as error:
             raise LeakageInputError(
                 f'`{field}` cannot take {quote(value)}. Give a length of time such as "90min" or "30 days", '
-                "a timedelta, or a number for numeric time."
+                "a timedelta, or a number for numeric time.",
+                field,
             ) from error
         return span or 0
     return _number(field, number)

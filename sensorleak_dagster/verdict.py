@@ -1,13 +1,49 @@
 """The one place where a measurement becomes a status and a severity."""
 
+import logging
 import math
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 
+from polars.exceptions import PanicException
+
 from sensorleak_dagster.checks.base import Check, Measurement
+from sensorleak_dagster.checks.roles.temporal_order import TemporalOrder
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import EVIDENCE_ROWS, Finding, Status, plain_cell
 from sensorleak_dagster.policy import Policy, Severity
 from sensorleak_dagster.wording import cause, count, listing, original, verb
+
+logger = logging.getLogger("sensorleak_dagster")
+# A panic inside Polars is not an `Exception`.
+CRASHES = (Exception, PanicException)
+
+
+def run_checks(splits: Splits, checks: Sequence[Check], *, raise_bad_input: bool = False) -> Iterator[Finding]:
+    """One finding for each check. A check that fails to run is `unchecked`, and the others go on."""
+    for check in checks:
+        try:
+            seen = check.measurement(splits)
+            forecasting = check.looks_back and _is_forecast(splits)
+            finding = judge(check, seen, splits.policy, splits.heldout_rows, forecasting=forecasting)
+        except LeakageInputError as error:
+            if raise_bad_input:
+                raise
+            finding = unchecked(check, splits.policy, error, splits.heldout_rows)
+        except CRASHES as error:
+            logger.exception("The check %s crashed.", check.name)
+            finding = unchecked(check, splits.policy, error, splits.heldout_rows)
+        yield finding
+
+
+def _is_forecast(splits: Splits) -> bool:
+    if "future" not in splits.policy.goals:
+        return False
+    order = TemporalOrder().measurement(splits)
+    return not (order.found or order.doubt or order.missing.whole_side) and (
+        not order.missing.rows or splits.policy.on_missing == "skip"
+    )
 
 
 def judge(check: Check, seen: Measurement, policy: Policy, heldout_rows: int, *, forecasting: bool = False) -> Finding:
@@ -67,7 +103,7 @@ def unchecked(check: Check, policy: Policy, error: BaseException, heldout_rows: 
 def not_examined(name: str, severity: Severity, error: BaseException, heldout_rows: int = 0) -> Finding:
     """`unchecked`, for whatever is no `Check`."""
     if isinstance(error, LeakageInputError):
-        summary, remedy = f"Not examined. {error}", "Mend the data or the policy as described, and audit again."
+        summary, remedy = f"Not examined. {error}", "Fix the data or the policy as described, and audit again."
     else:
         summary = f"Not examined, because of {cause(error)}."
         remedy = "See the log for the traceback. If the data is as the policy describes, report this as a bug."

@@ -8,7 +8,7 @@ import pandas as pd
 import benchmarks.detection.leaks  # noqa: F401 - registers the forms
 from benchmarks.detection.forms import FORMS
 from sensorleak_dagster import Policy
-from tests.core.oracles import EXACT_CHECKS, ROLES, typed_table
+from tests.checks.roles.oracles import EXACT_CHECKS, ROLES, typed_table
 from tests.support import fifth
 
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from sensorleak_dagster import audit, build_leakage_checks, cli
-from sensorleak_dagster.checks import CHECKS
+from sensorleak_dagster.checks.catalog import CHECKS
 from sensorleak_dagster.expectations import build_leakage_suite
 from tests.leaks import leaky_case
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from benchmarks.detection.forms import FORMS
 from benchmarks.detection.trials import OURS, Trial, our_trials, peer_trials
-from sensorleak_dagster.checks import CHECK_NAMES
+from sensorleak_dagster.policy import CHECK_NAMES
 
 
 def share(flags: Sequence[bool]) -> str:

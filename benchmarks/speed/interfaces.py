@@ -17,7 +17,7 @@ import great_expectations as gx
 from benchmarks.speed.breadth import SIZES, build
 from benchmarks.speed.measuring import best_seconds, print_header, print_row
 from sensorleak_dagster import audit, build_leakage_checks, make_split
-from sensorleak_dagster.checks import CHECKS
+from sensorleak_dagster.checks.catalog import CHECKS
 from sensorleak_dagster.expectations import build_leakage_checkpoint
 
 once_or_twice = partial(best_seconds, repeats=2, patience=1.0)

@@ -21,8 +21,9 @@ from benchmarks.speed.beside_peers import CHECKS
 from benchmarks.speed.measuring import memory_mb, print_header, print_row
 from benchmarks.speed.tables import ROLES, readings, split_at_random
 from sensorleak_dagster import Policy
-from sensorleak_dagster.auditing import choose_checks, run_checks
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.auditing import choose_checks
+from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.verdict import run_checks
 
 CAP_MB = 4_000
 MASTER = "spark://127.0.0.1:17077"

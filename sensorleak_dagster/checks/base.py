@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Literal
 import polars as pl
 
 from sensorleak_dagster.charts import Chart
-from sensorleak_dagster.data.engines import Frame
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.inputs.engines import Frame
 from sensorleak_dagster.policy import Goal, Policy, Severity
 
 Kind = Literal["proof", "goal", "sign"]
@@ -24,7 +24,7 @@ class Affected:
     middle_only: bool = False
     # The rows that could have been affected, where these are not the held-out rows.
     out_of: int | None = None
-    # Which rows, lazily: `CELL` with `ROW`, or with the columns that set the leaking rows apart.
+    # Which rows, lazily: `PARTITION` with `ROW`, or with the columns that set the leaking rows apart.
     units: "Frame | None" = field(default=None, compare=False)
 
 

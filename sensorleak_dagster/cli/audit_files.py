@@ -5,17 +5,18 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from sensorleak_dagster.auditing import choose_checks, run_checks
+from sensorleak_dagster.auditing import choose_checks
 from sensorleak_dagster.cli.export import export_leaks
 from sensorleak_dagster.cli.likely_columns import likely_columns
 from sensorleak_dagster.cli.options import STANDARD_OUTPUT
 from sensorleak_dagster.cli.outputs import replacing, require_safe
 from sensorleak_dagster.cli.terminal import progress, say, sentence, show_report
-from sensorleak_dagster.data.layout import USUAL_LABELS
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.dataset.layout import USUAL_LABELS
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.report import Report
+from sensorleak_dagster.verdict import run_checks
 from sensorleak_dagster.wording import count, quote
 
 _BY_POSITION = {2: ("train", "test"), 3: ("train", "validation", "test")}

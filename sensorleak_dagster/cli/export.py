@@ -6,14 +6,14 @@ import narwhals as nw
 import polars as pl
 
 from sensorleak_dagster.checks.base import Check
-from sensorleak_dagster.checks.common.spanning import GROUP
+from sensorleak_dagster.checks.spanning import GROUP
 from sensorleak_dagster.cli.outputs import is_formula, replacing
 from sensorleak_dagster.cli.terminal import say
-from sensorleak_dagster.data.engines import Frame
-from sensorleak_dagster.data.layout import CELL
-from sensorleak_dagster.data.splits import Splits
-from sensorleak_dagster.data.tables import ROW, Table
+from sensorleak_dagster.dataset.layout import PARTITION
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.finding import Finding
+from sensorleak_dagster.inputs.engines import Frame
+from sensorleak_dagster.inputs.tables import ROW, Table
 
 MOST_LINES = 1_000_000
 _PLACE = ["test_split", "test_row"]
@@ -52,8 +52,8 @@ def _lines(splits: Splits, check: Check, finding: Finding) -> pl.DataFrame:
 def _rows_of(splits: Splits, units: Frame) -> pl.DataFrame:
     keys = units.collect_schema().names()
     rows = splits.frame(ROW, *keys).to_native().join(units.to_native(), on=keys, how="semi", nulls_equal=True)
-    first = rows.sort(CELL, ROW).head(MOST_LINES).collect()
-    return pl.DataFrame([pl.Series(splits.layout.labels).gather(first[CELL]), first[ROW].cast(pl.String)], _PLACE)
+    first = rows.sort(PARTITION, ROW).head(MOST_LINES).collect()
+    return pl.DataFrame([pl.Series(splits.layout.labels).gather(first[PARTITION]), first[ROW].cast(pl.String)], _PLACE)
 
 
 def _with_values(splits: Splits, lines: pl.DataFrame) -> pl.DataFrame:

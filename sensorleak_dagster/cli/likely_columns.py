@@ -4,7 +4,7 @@ import re
 
 import narwhals as nw
 
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.dataset.splits import Splits
 
 MOST_SUGGESTIONS = 3
 _WORDS = {

@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from sensorleak_dagster.data.files import path_and_sheet
 from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.inputs.files import path_and_sheet
 from sensorleak_dagster.wording import listing, quote
 
 

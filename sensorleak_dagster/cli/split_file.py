@@ -8,9 +8,9 @@ import polars as pl
 
 from sensorleak_dagster.cli.outputs import is_formula, replacing, require_safe
 from sensorleak_dagster.cli.terminal import progress, say, sentence
-from sensorleak_dagster.data.files import TEXT, open_path
-from sensorleak_dagster.data.sheets import Sheet
 from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.inputs.files import TEXT, open_path
+from sensorleak_dagster.inputs.sheets import Sheet
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.splitting import split_labels
 from sensorleak_dagster.wording import listing, quote

@@ -10,7 +10,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from sensorleak_dagster.checks import CHECKS
+from sensorleak_dagster.checks.catalog import CHECKS
 from sensorleak_dagster.cli.options import flag
 from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.render.markdown import sentence_parts

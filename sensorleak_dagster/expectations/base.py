@@ -54,8 +54,8 @@ class LeakageExpectation(BatchExpectation):
         for name in given:
             if name not in cls.__fields__:
                 ours_first = sorted(cls.__fields__, key=LeakageExpectation.__fields__.__contains__)
-                mend = "Pass its fields: `**policy.to_dict()`." if name == "policy" else suggest(name, ours_first)
-                raise LeakageInputError(f"There is no field {quote(name)}. {mend}")
+                fix = "Pass its fields: `**policy.to_dict()`." if name == "policy" else suggest(name, ours_first)
+                raise LeakageInputError(f"There is no field {quote(name)}. {fix}")
         # GX refuses to run a suite that differs from its stored JSON, as one with a tuple would.
         return given | {name: plain_value(given[name]) for name in given.keys() - LeakageExpectation.__fields__.keys()}
 

@@ -9,11 +9,11 @@ from great_expectations.execution_engine.execution_engine import ExecutionEngine
 from great_expectations.execution_engine.sqlalchemy_execution_engine import SqlAlchemyExecutionEngine
 
 from sensorleak_dagster.checks.base import Check
-from sensorleak_dagster.data.layout import USUAL_LABELS
-from sensorleak_dagster.data.splits import Splits
-from sensorleak_dagster.data.tables import Table, open_table
+from sensorleak_dagster.dataset.layout import USUAL_LABELS
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.expectations import sql
+from sensorleak_dagster.inputs.tables import Table, open_table
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import listing
 

@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
-from sensorleak_dagster.checks import CHECKS
+from sensorleak_dagster.checks.catalog import CHECKS
 from sensorleak_dagster.expectations.base import CheckExpectation, LeakageExpectation
 from sensorleak_dagster.policy import Policy
 

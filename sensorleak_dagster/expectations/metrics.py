@@ -15,15 +15,14 @@ from great_expectations.expectations.metrics.metric_provider import metric_value
 from great_expectations.expectations.metrics.table_metric_provider import TableMetricProvider
 from great_expectations.validator.metric_configuration import MetricConfiguration
 
-from sensorleak_dagster.auditing import CRASHES, logger, run_checks
 from sensorleak_dagster.checks.base import Check
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.expectations.batches import Batch
 from sensorleak_dagster.finding import EVIDENCE_ROWS, Finding, plain_cell
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.report import Report
-from sensorleak_dagster.verdict import unchecked
+from sensorleak_dagster.verdict import CRASHES, logger, run_checks, unchecked
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import polars as pl
 from great_expectations.compatibility.sqlalchemy import sqlalchemy as sa  # type: ignore[attr-defined]
 from great_expectations.execution_engine.sqlalchemy_execution_engine import SqlAlchemyExecutionEngine
 
-from sensorleak_dagster.data.from_pandas import to_series
-from sensorleak_dagster.data.tables import MemoryTable
 from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.inputs.from_pandas import to_series
+from sensorleak_dagster.inputs.tables import MemoryTable
 from sensorleak_dagster.wording import count
 
 ROWS_PER_FETCH = 20_000

@@ -11,8 +11,8 @@ from great_expectations.data_context.store.store import Store
 from great_expectations.expectations.metadata_types import FailureSeverity
 
 from sensorleak_dagster.auditing import choose_checks
-from sensorleak_dagster.checks import CHECKS
 from sensorleak_dagster.checks.base import Check
+from sensorleak_dagster.checks.catalog import CHECKS
 from sensorleak_dagster.expectations.generated import EXPECTATIONS, PolicyFields
 from sensorleak_dagster.expectations.metrics import Request
 from sensorleak_dagster.policy import Policy

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from sensorleak_dagster.checks.base import Check, Measurement
-from sensorleak_dagster.checks.common.identities import id_label
-from sensorleak_dagster.data.layout import CELL
-from sensorleak_dagster.data.splits import Splits
-from sensorleak_dagster.data.tables import ROW
+from sensorleak_dagster.checks.identities import id_label
+from sensorleak_dagster.dataset.layout import PARTITION
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.history.ledger import Ledger
 from sensorleak_dagster.history.snapshot import Snapshot, row_id_of
 from sensorleak_dagster.history.store import Scoring
+from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import count, listing, quote
 
@@ -46,9 +46,9 @@ class Record:
         positions = flagged.arg_true()[:limit]
         places = self.snapshot.places[positions]
         named = places.select(
-            split=pl.lit(pl.Series(splits.layout.labels)).gather(pl.col(CELL)),
+            split=pl.lit(pl.Series(splits.layout.labels)).gather(pl.col(PARTITION)),
             row=ROW,
-            row_id=id_label(places.drop(CELL, ROW).columns),
+            row_id=id_label(places.drop(PARTITION, ROW).columns),
         )
         return named.hstack(self.ledger.rows[positions].select(columns))
 

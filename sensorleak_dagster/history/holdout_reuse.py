@@ -5,7 +5,7 @@ import polars as pl
 
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Affected, Measurement
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.history.base import HistoryCheck, Record
 from sensorleak_dagster.history.fingerprints import Hashes
 from sensorleak_dagster.history.store import SAMPLED_ROWS, Scoring

@@ -4,7 +4,7 @@ import polars as pl
 
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Affected, Measurement
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.history.base import HistoryCheck, Record, baseline_summary, moment
 from sensorleak_dagster.history.ledger import FIRST, LAST, Ledger
 from sensorleak_dagster.policy import Policy

@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster.checks.base import Missing
-from sensorleak_dagster.checks.common.counting import count_missing
-from sensorleak_dagster.data.bookkeeping import bookkeeping_columns
-from sensorleak_dagster.data.layout import CELL
-from sensorleak_dagster.data.splits import Splits
-from sensorleak_dagster.data.tables import ROW
+from sensorleak_dagster.checks.counting import count_missing
+from sensorleak_dagster.dataset.kinds import bookkeeping_columns
+from sensorleak_dagster.dataset.layout import PARTITION
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.history.fingerprints import Hashes, combine, fingerprint
 from sensorleak_dagster.history.ledger import ENTITY, FIRST, SIDES, Ledger
+from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.policy import Policy
 
 MOST_COLLECTED_VALUES = 100_000_000
@@ -48,24 +48,27 @@ class Snapshot:
     @classmethod
     def of(cls, splits: Splits) -> "Snapshot":
         policy, row_id = splits.policy, row_id_of(splits.policy)
-        settled = {column: splits.ids(column)[0] for column in (*row_id, *policy.entity_columns)}
-        readers = {column: pl.col(name) for column, name in settled.items()}
-        for column in settled.keys() & {policy.time, policy.window_start, policy.window_end}:
-            clock, (settled[column],) = splits.times(column)
-            readers[column] = clock.restore(pl.col(settled[column]))
-        identity = {settled[column]: column for column in row_id}
-        table = _collect(splits, [*settled.values(), *splits.features]).drop_nulls(list(identity))
+        normalized = {column: splits.ids(column)[0] for column in (*row_id, *policy.entity_columns)}
+        readers = {column: pl.col(name) for column, name in normalized.items()}
+        for column in normalized.keys() & {policy.time, policy.window_start, policy.window_end}:
+            clock, (normalized[column],) = splits.times(column)
+            readers[column] = clock.restore(pl.col(normalized[column]))
+        identity = {normalized[column]: column for column in row_id}
+        table = _collect(splits, [*normalized.values(), *splits.features]).drop_nulls(list(identity))
         ids = {column: table.select(reader).to_series() for column, reader in readers.items()}
         hashes = {column: fingerprint(values) for column, values in ids.items()}
 
-        rows = {"row": pl.Series(combine(hashes[column] for column in row_id)), "side": _sides(splits, table[CELL])}
+        rows = {
+            "row": pl.Series(combine(hashes[column] for column in row_id)),
+            "side": _sides(splits, table[PARTITION]),
+        }
         for key in map(sorted, policy.entity_keys):
             unknown = table.select(pl.any_horizontal(readers[column].is_null() for column in key)).to_series()
             rows[ENTITY + json.dumps(key)] = pl.Series(combine(hashes[column] for column in key)).set(unknown, None)
         for name in splits.features:
             rows[FIRST + name] = pl.Series(fingerprint(table[name], rounded=True).astype(np.uint32))
         places = pl.DataFrame(
-            [table[CELL], table[ROW], *(ids[column].alias(f"id {number}") for number, column in enumerate(row_id))]
+            [table[PARTITION], table[ROW], *(ids[column].alias(f"id {number}") for number, column in enumerate(row_id))]
         )
         frame = pl.DataFrame(rows)
         digest = _digest(frame, fingerprint(table[ROW]), [row_id, *map(str, table.dtypes)])
@@ -103,16 +106,16 @@ def _is_load_time(splits: Splits, table: pl.DataFrame, name: str, hashes: pl.Ser
         return False
     if table[name].dtype == pl.Datetime:
         # Splits in assets of their own are loaded one after another.
-        return table.n_unique([CELL, name]) == table[CELL].n_unique()
+        return table.n_unique([PARTITION, name]) == table[PARTITION].n_unique()
     return hashes.min() == hashes.max() and name in bookkeeping_columns(splits)
 
 
-def _sides(splits: Splits, cells: pl.Series) -> pl.Series:
+def _sides(splits: Splits, partitions: pl.Series) -> pl.Series:
     sides = ["train"] * len(splits.layout.sizes)
     for pair in splits.pairs:
-        for cell in pair.heldout:
-            sides[cell] = "validation" if pair.middle else "test"
-    return pl.Series(sides, dtype=SIDES).gather(cells)
+        for partition in pair.heldout:
+            sides[partition] = "validation" if pair.middle else "test"
+    return pl.Series(sides, dtype=SIDES).gather(partitions)
 
 
 def _digest(rows: pl.DataFrame, weights: Hashes, labels: object) -> str:

@@ -6,9 +6,9 @@ import polars as pl
 
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Measurement
-from sensorleak_dagster.checks.common.counting import affected_in, share_of_heldout
-from sensorleak_dagster.data.layout import CELL
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.checks.counting import affected_in, share_of_heldout
+from sensorleak_dagster.dataset.layout import PARTITION
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.history.base import HistoryCheck, Record, baseline_summary, moment
 from sensorleak_dagster.history.ledger import ENTITY, Ledger
 from sensorleak_dagster.policy import Policy
@@ -36,7 +36,9 @@ class SplitChurn(HistoryCheck):
                 entities += moved
                 columns += json.loads(key.removeprefix(ENTITY))
         columns = list(dict.fromkeys(columns))
-        affected = affected_in(splits, dict(record.snapshot.places[CELL].filter(churned).value_counts().iter_rows()))
+        affected = affected_in(
+            splits, dict(record.snapshot.places[PARTITION].filter(churned).value_counts().iter_rows())
+        )
         moved_rows = int(own.sum())
         reason = pl.when(pl.col("first_trained").is_null()).then(pl.lit("entity")).otherwise(pl.lit("row"))
         return Measurement(

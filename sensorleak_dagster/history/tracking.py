@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sensorleak_dagster.auditing import choose_checks, run_checks
+from sensorleak_dagster.auditing import choose_checks
 from sensorleak_dagster.checks.base import Check
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.history.base import HistoryCheck, Record
@@ -20,6 +20,7 @@ from sensorleak_dagster.history.split_churn import SplitChurn
 from sensorleak_dagster.history.store import Store
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.report import Report
+from sensorleak_dagster.verdict import run_checks
 from sensorleak_dagster.wording import quote
 
 HISTORY_CHECKS = (RewrittenHistory, SplitChurn, HoldoutReuse)

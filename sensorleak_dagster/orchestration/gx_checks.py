@@ -28,9 +28,9 @@ from great_expectations.datasource.fluent.interfaces import Batch
 from great_expectations.exceptions.exceptions import DataContextRequiredError, SuiteParameterError
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
-from sensorleak_dagster.data.tables import open_table
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import EVIDENCE_ROWS, Finding, plain_cell
+from sensorleak_dagster.inputs.tables import open_table
 from sensorleak_dagster.orchestration.assets import Asset, AssetLike, SplitAssets
 from sensorleak_dagster.orchestration.loading import Dataset
 from sensorleak_dagster.orchestration.results import check_result, table

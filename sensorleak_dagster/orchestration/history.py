@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import dagster as dg
 
 from sensorleak_dagster.auditing import choose_checks
-from sensorleak_dagster.checks import CHECKS
 from sensorleak_dagster.checks.base import Check
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.checks.catalog import CHECKS
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.history import HISTORY_CHECKS, Events, History, HoldoutReuse

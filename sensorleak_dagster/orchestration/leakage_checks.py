@@ -9,9 +9,8 @@ from zlib import crc32
 
 import dagster as dg
 
-from sensorleak_dagster.auditing import CRASHES, run_checks
 from sensorleak_dagster.checks.base import Check
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.orchestration.assets import AssetLike, SplitAssets, SplitsLike
 from sensorleak_dagster.orchestration.history import HistoryLike, HistoryWatch
@@ -20,7 +19,7 @@ from sensorleak_dagster.orchestration.results import check_result
 from sensorleak_dagster.orchestration.step import Declared, build_check_step
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.report import Report
-from sensorleak_dagster.verdict import unchecked
+from sensorleak_dagster.verdict import CRASHES, run_checks, unchecked
 
 
 def build_leakage_checks(

@@ -7,8 +7,8 @@ from typing import Any
 
 import dagster as dg
 
-from sensorleak_dagster.data.tables import open_table
 from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.inputs.tables import open_table
 from sensorleak_dagster.orchestration import internals
 from sensorleak_dagster.orchestration.assets import SplitAssets, named
 from sensorleak_dagster.orchestration.internals import Context

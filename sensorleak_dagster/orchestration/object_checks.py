@@ -7,16 +7,16 @@ from typing import Any
 import dagster as dg
 
 from sensorleak_dagster.checks.base import Check
+from sensorleak_dagster.checks.models.fitted import CheckFitted, check_fitted
+from sensorleak_dagster.checks.models.search import CheckSearch, check_search
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
-from sensorleak_dagster.inspection.causality import CheckCausality, check_causality, require_function
-from sensorleak_dagster.inspection.fitted import CheckFitted, check_fitted
-from sensorleak_dagster.inspection.search import CheckSearch, check_search
 from sensorleak_dagster.orchestration.assets import Asset, AssetLike, SplitAssets, SplitsLike
 from sensorleak_dagster.orchestration.loading import Dataset
 from sensorleak_dagster.orchestration.results import check_result
 from sensorleak_dagster.orchestration.step import Declared, build_check_step
 from sensorleak_dagster.policy import Policy, require_policy
+from sensorleak_dagster.replay.causality import CheckCausality, check_causality, require_function
 
 Load = Callable[..., Any] | None
 

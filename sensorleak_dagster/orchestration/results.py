@@ -6,9 +6,9 @@ from typing import Any
 
 import dagster as dg
 
-from sensorleak_dagster.auditing import CRASHES
 from sensorleak_dagster.finding import Cell, Finding
 from sensorleak_dagster.render.markdown import markdown
+from sensorleak_dagster.verdict import CRASHES
 
 logger = logging.getLogger("sensorleak_dagster")
 # The metadata entries from which an alert is made.

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import dagster as dg
 
-from sensorleak_dagster.auditing import CRASHES
 from sensorleak_dagster.checks.base import Check
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.orchestration import internals, wiring
@@ -16,7 +15,7 @@ from sensorleak_dagster.orchestration.internals import Context
 from sensorleak_dagster.orchestration.loading import Dataset, Loader, NeverMaterialized, Part, datasets_of_run
 from sensorleak_dagster.orchestration.results import AUDITED, check_result
 from sensorleak_dagster.policy import Policy, Severity
-from sensorleak_dagster.verdict import not_examined
+from sensorleak_dagster.verdict import CRASHES, not_examined
 
 # Takes a data set and the names of the selected checks, and gives a result for each, with its `check_name`.
 Examine = Callable[[Dataset, Sequence[str]], Iterable[dg.AssetCheckResult]]

@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 
 import dagster as dg
 
-from sensorleak_dagster.data.layout import USUAL_LABELS
+from sensorleak_dagster.dataset.layout import USUAL_LABELS
 from sensorleak_dagster.errors import LeakageInputError, suggest
 from sensorleak_dagster.orchestration.assets import Asset, SplitAssets, is_optional, named
 from sensorleak_dagster.orchestration.internals import Graph, is_defined

@@ -4,10 +4,10 @@ from itertools import combinations
 
 import numpy as np
 
-from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.splitting.groups import members
+from sensorleak_dagster.stats.arrays import Array
 
-# Only this many groups are traded to mend the balance: the largest, and others at random.
+# Only this many groups are traded to fix the balance: the largest, and others at random.
 _TRADED = 240
 _MOST_ROUNDS = 30
 # A side's size matters less than its mix of classes.

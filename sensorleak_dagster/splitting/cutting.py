@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.stats.arrays import Array
 
 # The side of a row that is beyond a cut while its group is before it, or the reverse.
 TORN = -1

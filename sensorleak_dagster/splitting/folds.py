@@ -8,9 +8,9 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.data.layout import MOST_FOLDS
-from sensorleak_dagster.data.tables import MemoryTable, Table, open_table
+from sensorleak_dagster.dataset.layout import MOST_FOLDS
 from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.inputs.tables import MemoryTable, Table, open_table
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.splitting.reading import read_columns
 from sensorleak_dagster.splitting.splitter import Fold, Splitter

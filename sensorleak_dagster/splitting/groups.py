@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sensorleak_dagster.arrays import Array
+from sensorleak_dagster.stats.arrays import Array
 
 MOST_BLOCKS = 32
 # The share of a block's rows that an optional cut through it may put in the buffer.

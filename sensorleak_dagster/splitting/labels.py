@@ -12,8 +12,8 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.data.tables import ROW, Table, open_table
 from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.inputs.tables import ROW, Table, open_table
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.splitting.reading import read_columns
 from sensorleak_dagster.splitting.splitter import Splitter, dropped_rows

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sensorleak_dagster import geo
-from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.splitting.roles import Roles
+from sensorleak_dagster.stats import geo
+from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.wording import listing
 
 # The rows of the first side that clash with a row of the second.

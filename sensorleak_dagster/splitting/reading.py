@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from sensorleak_dagster.data.columns import Columns
-from sensorleak_dagster.data.tables import ROW, Table
+from sensorleak_dagster.dataset.columns import Columns
 from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.inputs.tables import ROW, Table
 from sensorleak_dagster.policy import Policy
 
 

@@ -7,20 +7,20 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster import geo
-from sensorleak_dagster.arrays import Array, codes
-from sensorleak_dagster.data.bookkeeping import compared_columns
-from sensorleak_dagster.data.columns import Columns
-from sensorleak_dagster.data.copies import Comparison
-from sensorleak_dagster.data.engines import Frame
-from sensorleak_dagster.data.recipes import loosened
-from sensorleak_dagster.data.splits import Splits
-from sensorleak_dagster.data.tables import ROW, open_table
-from sensorleak_dagster.data.targets import target_of
+from sensorleak_dagster.checks.rows.equal_rows import Comparison
+from sensorleak_dagster.dataset.columns import Columns
+from sensorleak_dagster.dataset.kinds import compared_columns
+from sensorleak_dagster.dataset.recipes import loosened
+from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.dataset.targets import target_of
 from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.inputs.engines import Frame
+from sensorleak_dagster.inputs.tables import ROW, open_table
 from sensorleak_dagster.policy import GOAL_ROLES, Policy
 from sensorleak_dagster.splitting.cutting import Axis
 from sensorleak_dagster.splitting.groups import connected, members
+from sensorleak_dagster.stats import geo
+from sensorleak_dagster.stats.arrays import Array, codes
 from sensorleak_dagster.wording import listing, quote
 
 _MOST_STRATA = 64
@@ -58,14 +58,14 @@ class Roles:
             needed.update(zip(columns.coordinates(), (str(policy.lat), str(policy.lon)), strict=True))
         if self.window:
             needed.update(zip(columns.times(*self.window)[1], self.window, strict=True))
-        settled = columns.collect(columns.frame(ROW, *needed))
-        self.with_nulls = list(dict.fromkeys(column for name, column in needed.items() if settled[name].has_nulls()))
-        self.placed = settled.select(pl.all_horizontal(pl.all().is_not_null())).to_series().to_numpy()
+        normalized = columns.collect(columns.frame(ROW, *needed))
+        self.with_nulls = list(dict.fromkeys(column for name, column in needed.items() if normalized[name].has_nulls()))
+        self.placed = normalized.select(pl.all_horizontal(pl.all().is_not_null())).to_series().to_numpy()
         self.table = table.filter(self.placed) if self.with_nulls else table
         self.count = self.table.height
 
     def read(self, *names: str) -> pl.DataFrame:
-        """Settled columns."""
+        """Normalized columns."""
         values = self.columns.collect(self.columns.frame(*names))
         return values.filter(self.placed) if self.with_nulls else values
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster import geo
-from sensorleak_dagster.arrays import Array
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.splitting.balancing import deal
@@ -17,6 +15,8 @@ from sensorleak_dagster.splitting.groups import connected, long_axis, regions, s
 from sensorleak_dagster.splitting.purging import purge
 from sensorleak_dagster.splitting.roles import Roles
 from sensorleak_dagster.splitting.stable import stable_sides
+from sensorleak_dagster.stats import geo
+from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.wording import count, listing, quote
 
 Fold = tuple[Array, Array]
@@ -178,18 +178,18 @@ class Splitter:
     def _refuse_too_few(self, groups: int, times: int) -> None:
         roles = self.roles
         found, need, what = roles.count, groups, "row"
-        mend = f"Rows with a null in {listing(roles.with_nulls)} do not count." if roles.with_nulls else ""
+        fix = f"Rows with a null in {listing(roles.with_nulls)} do not count." if roles.with_nulls else ""
         if found >= need and roles.groups is not None:
             keys = listing(column for key in roles.whole_keys for column in key)
             found, what = roles.groups.max() + 1, "group"
-            mend = f"Rows that share {keys} stay together, also by way of other rows."
+            fix = f"Rows that share {keys} stay together, also by way of other rows."
         if found >= need and roles.located:
-            found, what, mend = len(roles.sites[0]), "place", ""
+            found, what, fix = len(roles.sites[0]), "place", ""
         if found >= need and roles.ordered and not roles.per_entity:
-            found, need, what, mend = pl.Series(roles.time.position).n_unique(), times, "distinct time", ""
+            found, need, what, fix = pl.Series(roles.time.position).n_unique(), times, "distinct time", ""
         if found < need:
             raise LeakageInputError(
-                f"The table has {count(found, what)}, and this split needs at least {need}. {mend}".strip()
+                f"The table has {count(found, what)}, and this split needs at least {need}. {fix}".strip()
                 + " Add data, ask for fewer sides, or state in `generalize_to` only the goals that it can meet."
             )
 

@@ -6,13 +6,13 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster import geo
-from sensorleak_dagster.arrays import Array, codes
-from sensorleak_dagster.data.recipes import as_text, loosened
+from sensorleak_dagster.dataset.recipes import as_text, loosened
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.splitting.cutting import TORN, Axis, cut
 from sensorleak_dagster.splitting.groups import members
 from sensorleak_dagster.splitting.roles import Roles
+from sensorleak_dagster.stats import geo
+from sensorleak_dagster.stats.arrays import Array, codes
 
 # The edge of a fixed spatial block, in radii. Larger blocks lose fewer rows to the buffer.
 _BLOCK_RADII = 10

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from sensorleak_dagster import Policy, audit
-from sensorleak_dagster.checks import CHECKS
-from sensorleak_dagster.checks.temporal_order import TemporalOrder
+from sensorleak_dagster.checks.catalog import CHECKS
+from sensorleak_dagster.checks.roles.temporal_order import TemporalOrder
 from sensorleak_dagster.cli import audit_files, export
 
 ENTITIES = "--entity sensor_id --checks entity_overlap"

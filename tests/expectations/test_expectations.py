@@ -8,10 +8,10 @@ from great_expectations.expectations.row_conditions import Column
 
 from sensorleak_dagster import LeakageInputError, Policy
 from sensorleak_dagster import expectations as sle
-from sensorleak_dagster.checks import CHECKS
-from sensorleak_dagster.checks.entity_overlap import EntityOverlap
-from sensorleak_dagster.data import from_pandas
-from sensorleak_dagster.data.splits import Splits
+from sensorleak_dagster.checks.catalog import CHECKS
+from sensorleak_dagster.checks.roles.entity_overlap import EntityOverlap
+from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.inputs import from_pandas
 from tests.expectations.support import POLICY, audited, findings, only_finding, readings
 
 

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from sensorleak_dagster import expectations as sle
-from sensorleak_dagster.checks import CHECKS
+from sensorleak_dagster.checks.catalog import CHECKS
 from tests.expectations import stub
 
 

@@ -9,9 +9,9 @@ from sensorleak_dagster import (
     build_fitted_check,
     build_search_check,
 )
-from tests.inspection.test_causality import HONEST, LEAKY, POLICY, readings
-from tests.inspection.test_search import lottery
+from tests.checks.models.test_search import lottery
 from tests.orchestration.support import consumer
+from tests.replay.test_causality import HONEST, LEAKY, POLICY, readings
 from tests.splitting.cases import noise
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from sensorleak_dagster import Finding, Policy, audit, build_leakage_checks
-from sensorleak_dagster.checks.entity_overlap import EntityOverlap
+from sensorleak_dagster.checks.roles.entity_overlap import EntityOverlap
 from sensorleak_dagster.orchestration.results import check_result
 from tests.orchestration.support import CHECK, POLICY, consumer, entity_checks, labelled, source
 

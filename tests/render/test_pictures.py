@@ -9,7 +9,7 @@ from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.render.markdown import markdown
 from sensorleak_dagster.render.picture import draw, picture_uri
 from sensorleak_dagster.wording import quote
-from tests.core.oracles import EXACT_CHECKS, random_case
+from tests.checks.roles.oracles import EXACT_CHECKS, random_case
 from tests.support import fifth, finding
 
 

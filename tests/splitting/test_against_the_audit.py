@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sensorleak_dagster import LeakageInputError, Policy, PolicyCV, audit, make_split
-from tests.core.oracles import random_table
+from tests.checks.roles.oracles import random_table
 
 EXACT = {
     "temporal_order": "time",

@@ -1,0 +1,1 @@
+"""Checks that look for the trace of a leak in each feature."""

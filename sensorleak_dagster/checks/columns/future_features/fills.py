@@ -1,0 +1,66 @@
+"""Back-fills and interpolations, seen beside the column whose gaps they fill."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sensorleak_dagster.checks.columns.future_features.streams import Streams, spread
+from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.stats.evidence import MECHANISMS, evidence_of_hits, least_evidence, tie_chance
+from sensorleak_dagster.wording import quote
+
+_PROBES = 16
+# Rows that were dropped afterwards change the neighbours of some gaps.
+_LEAST_SHARE = 0.7
+# The share of measured values that a fill may have replaced as well, such as spikes.
+_MOST_ALTERED = 0.02
+
+
+def fills(streams: Streams) -> Iterator[Culprit]:
+    values, slack = streams.values, streams.precision.slack
+    absent = np.isnan(values)
+    nulls = absent.sum(axis=0)
+    for source in np.flatnonzero((nulls > 0) & (nulls < len(values) - 1)).tolist():
+        probes = spread(np.flatnonzero(~absent[:, source]), _PROBES)
+        same = (np.abs(values[probes] - values[probes, source, None]) <= slack + slack[source]).mean(axis=0) > 0.8
+        for feature in np.flatnonzero((same & (nulls < nulls[source]))[: len(streams.features)]).tolist():
+            yield from _filled(streams, feature, source)
+
+
+def _filled(streams: Streams, feature: int, source: int) -> Iterator[Culprit]:
+    raw, filled, row = streams.values[:, source], streams.values[:, feature], streams.row
+    present, slack = ~np.isnan(raw), streams.slack(feature, source)
+    before = np.maximum.accumulate(np.where(present, row, -1))
+    after = np.minimum.accumulate(np.where(present, row, len(row))[::-1])[::-1]
+    # One row of each gap, as the others are no fresh evidence: the last, which a limited back-fill reaches too.
+    gaps = np.flatnonzero((after == row + 1) & (before >= streams.first) & (after < streams.end) & ~np.isnan(filled))
+    gaps = gaps[
+        (np.abs(raw[after[gaps]] - raw[before[gaps]]) > 4 * slack) & (streams.time[after[gaps]] > streams.time[gaps])
+    ]
+    # A slow sensor mostly equals its lag and its trailing mean, but only a fill does so where those move.
+    moving = present & (streams.changes(source) | streams.changes(feature))
+    if not len(gaps) or np.mean(np.abs(filled - raw)[moving] > slack) > _MOST_ALTERED:
+        return
+    before, after = before[gaps], after[gaps]
+    rise, time = raw[after] - raw[before], streams.time
+    formulas = {
+        "filled from the next value": ("back_fill", raw[after]),
+        "interpolated": ("interpolation", raw[before] + rise * (gaps - before) / (after - before)),
+        "interpolated in time": (
+            "interpolation",
+            raw[before] + rise * (time[gaps] - time[before]) / (time[after] - time[before]),
+        ),
+    }
+    # A counter that was complete all along lies on the line too, but so it does outside the gaps.
+    on_line = np.abs(np.diff(raw, 2))
+    straight = np.nanmean(np.where(np.isnan(on_line), np.nan, on_line <= 4 * slack))
+    by_chance = max(tie_chance(raw[present]), 4 * slack / np.median(np.abs(rise)))
+    for words, (mechanism, formula) in formulas.items():
+        informative = np.abs(formula - raw[before]) > 2 * slack
+        hits = informative & (np.abs(filled[gaps] - formula) <= slack)
+        chance = np.fmax(by_chance, straight) if mechanism == "interpolation" else by_chance
+        if hits.sum() >= _LEAST_SHARE * informative.sum() and evidence_of_hits(
+            np.full(hits.sum(), chance), len(gaps)
+        ) >= least_evidence(MECHANISMS):
+            description = f"{quote(streams.columns[source])} with its gaps {words}{streams.per_key}"
+            yield streams.culprit(feature, mechanism, description, source, int(gaps[hits.argmax()]))

@@ -1,0 +1,1 @@
+"""Checks that fit models, or examine fitted ones."""

@@ -1,0 +1,1 @@
+"""Exact checks on the columns that the policy gives a role."""

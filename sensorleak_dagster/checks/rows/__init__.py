@@ -1,0 +1,1 @@
+"""Checks that compare held-out rows with train rows."""

@@ -1,0 +1,73 @@
+"""Held-out rows that are copies of train rows."""
+
+from sensorleak_dagster.charts import Bars, BarSeries
+from sensorleak_dagster.checks.base import Check, Measurement
+from sensorleak_dagster.checks.counting import count_affected, gather_details, share_of_heldout
+from sensorleak_dagster.checks.rows.equal_rows import Comparison
+from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.wording import count, listing, verb
+
+
+class DuplicateRows(Check):
+    name = "duplicate_rows"
+    kind = "proof"
+    claim = "no held-out row is a copy of a train row"
+    remedy = (
+        "Remove repeated rows before splitting and oversample only train, or keep copies on one side with "
+        "`make_split(data, policy)`."
+    )
+    expectation = "ExpectSplitsToHaveNoDuplicateRows"
+
+    def measure(self, splits: Splits) -> Measurement:
+        if not splits.features:
+            summary = "The table has no feature columns, so no row can copy another's."
+            doubt = "Name the columns to compare in `features`." if self.named else None
+            return Measurement(found=False, summary=summary, metrics={"matching_rows": 0}, doubt=doubt)
+        comparison = Comparison(splits)
+        compared = comparison.columns
+        matches = [found for pair in splits.pairs if (found := comparison.matches(pair))]
+        matching_rows = count_affected(splits, [each.rows for each in matches]).rows
+        affected = count_affected(splits, [each.copies for each in matches])
+        exact = all(each.exact for each in matches)
+        return Measurement(
+            found=affected.rows > 0,
+            summary=_summary(splits, compared, affected.rows, matching_rows, exact),
+            affected=affected,
+            columns=compared,
+            metrics={"matching_rows": matching_rows},
+            exact=exact,
+            details=lambda limit: gather_details(
+                matches, comparison.details, limit, ["train_row", "test_row", "train_copies"]
+            ),
+            chart=lambda: _chart(splits, affected.rows, matching_rows),
+        )
+
+
+def _chart(splits: Splits, copies: int, matching_rows: int) -> Bars:
+    series = [
+        BarSeries("copy of a train row", "leak", [copies]),
+        BarSeries("equal to one by chance", "train", [matching_rows - copies]),
+        BarSeries("different", "heldout", [splits.heldout_rows - matching_rows]),
+    ]
+    return Bars(
+        "Held-out rows against train", "rows", [splits.heldout_name], [each for each in series if each.values[0]], True
+    )
+
+
+def _summary(splits: Splits, compared: list[str], copies: int, matching_rows: int, exact: bool) -> str:
+    features = listing(compared) if len(compared) <= 3 else f"all {len(compared):,} features"
+    scope = f"{splits.train_row} in {features}"
+    by_chance = matching_rows - copies
+    if copies:
+        sentence = f"{share_of_heldout(splits, copies)} {verb(copies, 'copies', 'copy')} {scope}"
+        sentence += f"; chance explains {count(by_chance, 'more match', 'more matches')}" if by_chance else ""
+    elif by_chance:
+        sentence = (
+            f"{share_of_heldout(splits, by_chance)} {verb(by_chance, 'equals', 'equal')} {scope}, "
+            "which chance explains in values this coarse or common"
+        )
+    else:
+        sentence = f"No {splits.heldout_name} row equals {scope}"
+    if left_out := [column for column in splits.features if column not in set(compared)]:
+        sentence += f" (leaving out {listing(left_out)} as ids or timestamps)"
+    return f"{sentence}." if exact else f"{sentence}; chance was judged on the rarest matches only."

@@ -1,0 +1,86 @@
+"""Rows as points in a space where every feature weighs alike, and no spike or null rules a distance."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+import polars as pl
+
+from sensorleak_dagster.dataset.numeric import as_array, as_matrix, evenly, measured_features, window_features
+from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.stats.arrays import Array
+from sensorleak_dagster.stats.neighbours import FARTHEST
+
+MOST_AXES = 96
+_SCALING_ROWS = 5_000
+_CODE_GAP = 3
+_BULK = (0.1, 0.9)
+
+
+@dataclass(frozen=True)
+class Points:
+    """`values` has one row per point. `sources` names the feature behind each axis, and `origin` is their zero."""
+
+    values: Array
+    sources: list[str]
+    origin: Array
+
+
+def point_features(splits: Splits, most: int = MOST_AXES) -> list[str]:
+    """The measurements and raw windows, or an evenly spaced choice of them."""
+    return evenly(measured_features(splits), most) + evenly(window_features(splits), most // 8)
+
+
+def as_points(rows: pl.DataFrame, most: int = MOST_AXES) -> Points:
+    """Scale each column that varies. A null, or a code for one, takes the median. Windows give about `most` axes."""
+    windows = [column for column in rows if column.dtype.is_nested()]
+    numbers = rows.drop(column.name for column in windows)
+    parts, sources = [as_matrix(numbers)], numbers.columns
+    for column in windows:
+        samples = as_array(column).reshape(rows.height, -1)
+        parts.append(samples[:, evenly(range(samples.shape[1]), max(most // len(windows), 1))])
+        sources += [column.name] * parts[-1].shape[1]
+    values = np.hstack(parts) if windows else parts[0]
+    some = values[:: len(values) // _SCALING_ROWS + 1]
+    for codes in _fill_values(some):
+        if not np.isnan(codes).all():
+            values[values == codes] = np.nan
+    centre, spread = _centre_and_spread(some)
+    varies = spread > 0
+    values, centre, spread = values if varies.all() else values[:, varies], centre[varies], spread[varies]
+    values -= centre
+    values /= spread
+    values[np.isnan(values)] = 0
+    values.clip(-FARTHEST, FARTHEST, out=values)
+    return Points(values, list(compress(sources, varies)), (-centre / spread).clip(-FARTHEST, FARTHEST))
+
+
+def nearest(values: Array, queries: Array, allowed: Array) -> Array:
+    """For each of a few points, the nearest of those that its row of `allowed` marks."""
+    values = values.astype(np.float32)
+    return np.where(allowed, (values**2).sum(axis=1) - 2 * values[queries] @ values.T, np.inf).argmin(axis=1)
+
+
+def _fill_values(values: Array) -> Iterator[Array]:
+    """The lowest and then the highest value of each column where it is a code such as -999, far from all others."""
+    for sign in (1, -1):
+        lowest = np.fmin.reduce(sign * values, axis=0)
+        rest = np.where(sign * values > lowest, sign * values, np.nan)
+        low, high = np.fmin.reduce(rest, axis=0), np.fmax.reduce(rest, axis=0)
+        is_code = (low < high) & (low - lowest > _CODE_GAP * (high - low))
+        # A flag's 1 is also far from its 0s, once a few of those are jittered.
+        for column in np.flatnonzero(is_code):
+            is_code[column] = np.ptp(np.nanquantile(rest[:, column], _BULK)) > 0
+        yield np.where(is_code, sign * lowest, np.nan)
+
+
+def _centre_and_spread(values: Array) -> tuple[Array, Array]:
+    """The median, and the deviation without the outermost 1% at each end, unless the bulk has one value."""
+    ordered = np.sort(values, axis=0)
+    last = np.maximum(np.isfinite(values).sum(axis=0) - 1, 0)
+    ends = np.ceil(last / 100).astype(int)
+    low, centre, high = np.take_along_axis(ordered, np.stack([ends, last // 2, last - ends]), axis=0)
+    bulk = np.take_along_axis(ordered, np.outer(_BULK, last).round().astype(int), axis=0)
+    inner = np.where(bulk[0] < bulk[1], ordered.clip(low, high), ordered)
+    return centre, np.sqrt((np.nan_to_num(inner - centre) ** 2).sum(axis=0) / (last + 1))

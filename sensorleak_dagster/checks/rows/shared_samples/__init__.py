@@ -1,0 +1,117 @@
+"""Raw windows on both sides that were cut from the same stretch of a recording."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from sensorleak_dagster.charts import Plot, Trace
+from sensorleak_dagster.checks.base import Check, Measurement
+from sensorleak_dagster.checks.counting import share_of_heldout
+from sensorleak_dagster.checks.rows.matches import (
+    affected_by,
+    crosses,
+    details_of,
+    first_matches,
+    is_heldout,
+    match_table,
+    sampling_note,
+)
+from sensorleak_dagster.checks.rows.shared_samples.runs import shared_runs
+from sensorleak_dagster.dataset.layout import PARTITION
+from sensorleak_dagster.dataset.numeric import evenly
+from sensorleak_dagster.dataset.raw_windows import SHORTEST_RUN, channels, values_per_row, window_columns
+from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.stats.arrays import Array
+from sensorleak_dagster.stats.evidence import FALSE_ALARMS
+from sensorleak_dagster.wording import listing, verb
+
+MOST_VALUES = 50_000_000
+CHART_SAMPLES = 400
+
+
+@dataclass(frozen=True)
+class _Overlaps:
+    """What one channel shares, with the values of one held-out window and its train window."""
+
+    columns: list[str]
+    matches: pl.DataFrame
+    example: Array
+
+
+class SharedSamples(Check):
+    name = "shared_samples"
+    kind = "proof"
+    claim = "no held-out window holds raw samples of a train window"
+    remedy = "Split the recordings first, by entity or by time, and then cut each side into windows."
+    expectation = "ExpectSplitWindowsToShareNoSamples"
+    looks_back = True
+
+    def measure(self, splits: Splits) -> Measurement:
+        if not (windows := window_columns(splits)):
+            summary = "The table holds no raw windows, as lists or as numbered columns, that could share samples."
+            return Measurement(found=False, summary=summary, metrics={"longest_overlap": 0})
+        every = [column for columns in windows for column in columns]
+        rows = splits.sample(*every, rows=MOST_VALUES // values_per_row(splits, every))
+        series = [(columns, channel) for columns in windows for channel in channels(rows.select(columns))]
+        found = [overlaps for each in series if (overlaps := _search(splits, rows, *each, FALSE_ALARMS / len(series)))]
+        note = sampling_note(splits, rows.height)
+        if not found:
+            summary = (
+                f"No {splits.heldout_name} row shares a run of {SHORTEST_RUN} or more samples with "
+                f"{splits.train_row} in {listing(map(_label, windows))}, beyond what chance or repetition explains."
+            )
+            return Measurement(found=False, summary=summary + note, metrics={"longest_overlap": 0}, exact=not note)
+        matches = first_matches([each.matches for each in found])
+        longest = int(matches["shared_samples"].to_numpy().max())
+        summary = (
+            f"{share_of_heldout(splits, matches.height)} {verb(matches.height, 'shares', 'share')} up to {longest:,} "
+            f"samples with {splits.train_row} in {listing(dict.fromkeys(_label(each.columns) for each in found))}."
+        )
+        return Measurement(
+            found=True,
+            summary=summary + note,
+            affected=affected_by(splits, matches),
+            columns=list(dict.fromkeys(column for each in found for column in each.columns)),
+            metrics={"longest_overlap": longest},
+            exact=not note,
+            details=details_of(splits, matches),
+            chart=lambda: _chart(found[0]),
+        )
+
+
+def _search(
+    splits: Splits, rows: pl.DataFrame, columns: list[str], windows: Array, false_alarms: float
+) -> _Overlaps | None:
+    partitions = rows[PARTITION].to_numpy()
+    heldout = np.flatnonzero(is_heldout(splits, partitions))
+    runs = shared_runs(
+        windows, heldout, lambda own, other: crosses(splits, partitions[own], partitions[other]), false_alarms
+    )
+    # Columns such as `sensor_1` to `sensor_21` are known to be a window only once some row is another one, shifted.
+    if runs.is_empty() or (len(columns) > 1 and not runs["shift"].abs().max()):
+        return None
+    runs = runs.sort("samples", "heldout", "train", "shift", descending=[True, False, False, False])
+    own, other = runs["heldout"].to_numpy(), runs["train"].to_numpy()
+    matches = match_table(
+        rows, own, other, window=pl.lit(_label(columns)), shared_samples=runs["samples"], shift=runs["shift"]
+    )
+    return _Overlaps(columns, matches, windows[[own[0], other[0]]])
+
+
+def _label(columns: list[str]) -> str:
+    return columns[0] if len(columns) == 1 else f"{columns[0]} … {columns[-1]}"
+
+
+def _chart(overlaps: _Overlaps) -> Plot:
+    match = overlaps.matches.row(0, named=True)
+    heldout, train = overlaps.example
+    places = np.array(evenly(range(len(train)), CHART_SAMPLES))
+    shifted = places + match["shift"]
+    shared = heldout[places] == np.where((shifted >= 0) & (shifted < len(train)), train[shifted % len(train)], np.nan)
+    traces = [
+        Trace(f"train row {match['train_row']}", "train", places.tolist(), train[places].tolist(), joined=True),
+        Trace(f"held-out row {match['test_row']}", "heldout", shifted.tolist(), heldout[places].tolist(), joined=True),
+        Trace("in both", "leak", shifted[shared].tolist(), heldout[places][shared].tolist()),
+    ]
+    return Plot(f"Two windows of {match['window']}", "sample of the train window", "value", traces)

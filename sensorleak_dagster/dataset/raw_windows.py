@@ -1,0 +1,53 @@
+"""Raw windows, whether stored as lists, as arrays of several channels, or as numbered columns."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from sensorleak_dagster.dataset.numeric import as_array, as_matrix, numeric_features, window_features
+from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.stats.arrays import Array
+
+SHORTEST_RUN = 8
+_MEASURED_ROWS = 200
+
+
+def window_columns(splits: Splits) -> list[list[str]]:
+    """Each list column on its own, and each series of columns whose names differ in one number, in its order."""
+    series = defaultdict(list)
+    for column in numeric_features(splits):
+        for number in re.finditer(r"\d+", column):
+            series[column[: number.start()], column[number.end() :]].append((int(number[0]), column))
+    windows, taken = [[column] for column in window_features(splits)], set[str]()
+    # In `ch3_t17`, either number could count the samples. There are more samples than channels.
+    for numbered in sorted(series.values(), key=len, reverse=True):
+        columns = [column for _, column in sorted(numbered)]
+        if len(columns) > SHORTEST_RUN and taken.isdisjoint(columns):
+            windows.append(columns)
+            taken.update(columns)
+    return windows
+
+
+def values_per_row(splits: Splits, columns: Sequence[str]) -> int:
+    """How many numbers a row holds in `columns`, judged from a sample where they hold lists."""
+
+    def measure() -> dict[str, int]:
+        lists = window_features(splits)
+        rows = splits.sample(*lists, rows=_MEASURED_ROWS) if lists else pl.DataFrame()
+        return {column: math.prod(as_array(rows[column]).shape[1:]) for column in lists}
+
+    sizes = splits.shared("window sizes", measure)
+    return max(sum(sizes.get(column, 1) for column in columns), 1)
+
+
+def channels(rows: pl.DataFrame) -> Iterator[Array]:
+    """A matrix of windows by samples for each channel. Time runs along an array's longest axis."""
+    array = as_matrix(rows) if rows.width > 1 else as_array(rows.to_series())
+    array = np.moveaxis(array, 1 + int(np.argmax(array.shape[1:])), -1)
+    if array.shape[-1] >= SHORTEST_RUN:
+        for channel in np.ndindex(array.shape[1:-1]):
+            yield np.ascontiguousarray(array[:, *channel])

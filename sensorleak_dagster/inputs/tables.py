@@ -1,0 +1,176 @@
+"""One input table, whose columns are read only when they are used."""
+
+import os
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import polars as pl
+from narwhals.dtypes import DType
+
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.inputs.cell_types import typed_reader
+from sensorleak_dagster.inputs.engines import POLARS, Engine, Frame
+from sensorleak_dagster.inputs.files import open_path
+from sensorleak_dagster.inputs.remote_engines import DuckDBEngine, SparkEngine
+from sensorleak_dagster.inputs.sheets import Sheet
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.wording import listing, quote
+
+ROW = "__sl_row"
+# Of smaller files, the columns in use are kept in memory; larger ones are scanned by each query.
+MOST_VALUES_IN_MEMORY = 150_000_000
+
+
+class Table(ABC):
+    """`index_columns` may take a role, but are never features by default."""
+
+    engine: Engine = POLARS
+
+    def __init__(self, columns: Sequence[str], index_columns: Sequence[str] = ()) -> None:
+        if repeated := [name for name, uses in Counter(columns).items() if uses > 1]:
+            raise LeakageInputError(f"The table has more than one column named {listing(repeated)}. Rename them.")
+        self.columns = list(columns)
+        self.index_columns = [*index_columns, *(name for name in columns if name.startswith("__index_level_"))]
+
+    @property
+    @abstractmethod
+    def rows(self) -> int: ...
+
+    @abstractmethod
+    def dtype(self, column: str) -> DType: ...
+
+    @abstractmethod
+    def select(self, sources: Mapping[str, str], *, numbered: bool = False) -> Frame:
+        """The columns `sources.values()` under the names `sources.keys()`, with `ROW` if `numbered`."""
+
+
+class MemoryTable(Table):
+    """A table that fits in memory, converted to Polars one column at a time."""
+
+    def __init__(
+        self, columns: Sequence[str], rows: int, read: Callable[[str], pl.Series], index_columns: Sequence[str] = ()
+    ) -> None:
+        super().__init__(columns, index_columns)
+        self._rows = rows
+        self._read = read
+        self._converted: dict[str, pl.Series] = {}
+
+    @property
+    def rows(self) -> int:
+        return self._rows
+
+    def series(self, column: str) -> pl.Series:
+        if column not in self._converted:
+            self._converted[column] = self._read(column)
+        return self._converted[column]
+
+    def dtype(self, column: str) -> DType:
+        return nw.from_native(self.series(column), series_only=True).dtype
+
+    def select(self, sources: Mapping[str, str], *, numbered: bool = False) -> Frame:
+        columns = {name: self.series(source) for name, source in sources.items()}
+        if numbered:
+            columns[ROW] = pl.int_range(self.rows, eager=True)
+        return nw.from_native(pl.DataFrame(columns).lazy())
+
+
+class LazyTable(Table):
+    """A table that stays in its files or its engine."""
+
+    def __init__(self, native: Any, engine: Engine) -> None:
+        self.engine = engine
+        self._native = engine.adapt_table(native)
+        self._schema = nw.from_native(self._native).collect_schema()
+        super().__init__(self._schema.names())
+
+    @cached_property
+    def rows(self) -> int:
+        return int(self.engine.collect(nw.from_native(self._native).select(nw.len())).item())
+
+    @cached_property
+    def _numbered(self) -> Any:
+        return self.engine.numbered(self._native, ROW)
+
+    def dtype(self, column: str) -> DType:
+        return self._schema[column]
+
+    def select(self, sources: Mapping[str, str], *, numbered: bool = False) -> Frame:
+        frame: Frame = nw.from_native(self._numbered if numbered else self._native)
+        return frame.select(*[ROW] * numbered, **{name: nw.col(source) for name, source in sources.items()})
+
+
+class _ScannedTable(MemoryTable):
+    """Reads the columns of one query together, since each read of a wide file must parse its whole footer."""
+
+    def __init__(self, scan: LazyTable) -> None:
+        super().__init__(scan.columns, scan.rows, lambda column: self._fetch([column])[0])
+        self._scan = scan
+
+    def dtype(self, column: str) -> DType:
+        return self._scan.dtype(column)
+
+    def select(self, sources: Mapping[str, str], *, numbered: bool = False) -> Frame:
+        if unread := [column for column in dict.fromkeys(sources.values()) if column not in self._converted]:
+            self._converted.update(zip(unread, self._fetch(unread), strict=True))
+        return super().select(sources, numbered=numbered)
+
+    def _fetch(self, columns: Sequence[str]) -> list[pl.Series]:
+        return POLARS.collect(self._scan.select({column: column for column in columns})).rechunk().get_columns()
+
+
+def open_table(data: object, policy: Policy) -> Table:
+    """Wrap a table of any supported kind, or the file or folder at a path."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | os.PathLike):
+        data = open_path(data, policy)
+    if isinstance(data, Sheet):
+        return MemoryTable(data.cells.columns, data.cells.height, typed_reader(data.cells, policy, data.separator))
+    if isinstance(data, nw.DataFrame | nw.LazyFrame):
+        data = data.to_native()
+    if isinstance(data, pl.DataFrame):
+        return MemoryTable(data.columns, data.height, data.get_column)
+    if isinstance(data, pl.LazyFrame):
+        return _from_scan(data)
+    if nw.dependencies.is_pandas_dataframe(data):
+        return _from_pandas(data)
+    if nw.dependencies.is_pyarrow_table(data):
+        arrow = data
+        return MemoryTable(arrow.column_names, arrow.num_rows, lambda name: pl.Series(arrow[name]))
+    if nw.dependencies.is_duckdb_relation(data):
+        return LazyTable(data, DuckDBEngine(data))
+    if nw.dependencies.is_pyspark_dataframe(data) or nw.dependencies.is_pyspark_connect_dataframe(data):
+        return LazyTable(data, SparkEngine(data))
+    raise LeakageInputError(
+        f"Cannot audit a value of type {quote(type(data).__name__)}. Give a pandas, Arrow, Polars, DuckDB or Spark "
+        "table, a path, or a mapping from split label to one of those."
+    )
+
+
+def _from_scan(scan: pl.LazyFrame) -> Table:
+    table = LazyTable(scan, POLARS)
+    if table.rows * len(table.columns) > MOST_VALUES_IN_MEMORY:
+        return table
+    if any(step in scan.explain(optimized=False) for step in ("JOIN", "AGGREGATE", "UNIQUE", "SORT")):
+        # Such plans may give their rows in another order each time, so all columns must come from one run.
+        frame = scan.collect()
+        return MemoryTable(frame.columns, frame.height, frame.get_column)
+    return _ScannedTable(table)
+
+
+def _from_pandas(frame: Any) -> Table:
+    from sensorleak_dagster.inputs.from_pandas import to_series
+
+    # A shallow copy keeps `details()` true to the audited rows if the caller later reassigns columns.
+    frame = frame.copy(deep=False)
+    labels = {str(label): label for label in frame.columns}
+    levels = {str(name): name for name in frame.index.names if name is not None and str(name) not in labels}
+
+    def read(name: str) -> pl.Series:
+        return to_series(frame[labels[name]] if name in labels else frame.index.get_level_values(levels[name]))
+
+    return MemoryTable([*map(str, frame.columns), *levels], len(frame), read, list(levels))

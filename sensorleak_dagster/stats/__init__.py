@@ -1,0 +1,1 @@
+"""Statistics on plain arrays: evidence, rounding, neighbours and chance matches."""
