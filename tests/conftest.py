@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.s3 import serve_bucket
+
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ["GX_ANALYTICS_ENABLED"] = "false"
 
@@ -49,3 +51,9 @@ def page():
         )
         yield context.new_page()
         browser.close()
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    with serve_bucket(monkeypatch) as bucket:
+        yield bucket

@@ -146,27 +146,8 @@ def test_a_bad_location_is_explained(location):
     assert "secret" not in str(caught.value)
 
 
-@pytest.fixture
-def s3_url(monkeypatch):
-    """A bucket on a mock server. With credentials, region and endpoint given, the clients look nowhere else."""
-    import boto3
-    from moto.server import ThreadedMotoServer
-
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-        monkeypatch.setenv(name, "testing")
-    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    endpoint = "{}:{}".format(*server.get_host_and_port())
-    boto3.client("s3", endpoint_url=f"http://{endpoint}").create_bucket(Bucket="bucket")
-    yield f"s3://bucket/history?endpoint_override={endpoint}&scheme=http&region=us-east-1"
-    server.stop()
-
-
-def test_an_object_store_serves_as_a_folder_does(s3_url):
-    history = History(s3_url)
+def test_an_object_store_serves_as_a_folder_does(s3):
+    history = History(s3.url("team/history"))
     history.audit(readings(), POLICY, key="readings")
     history.record_scoring("readings")
     report = history.audit(moved(readings()), POLICY, key="readings")
@@ -174,4 +155,4 @@ def test_an_object_store_serves_as_a_folder_does(s3_url):
     history.accept("readings")
     assert history.audit(moved(readings(11)), POLICY, key="readings").passed
     with pytest.raises(LeakageInputError, match="Cannot use the history store"):
-        History(s3_url.replace("bucket", "mistyped")).audit(readings(), POLICY, key="readings")
+        History(s3.url("history", bucket="mistyped")).audit(readings(), POLICY, key="readings")
