@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from datetime import date, time
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -22,6 +22,34 @@ EVIDENCE_ROWS = 20
 LONGEST_CELL = 200
 
 
+@dataclass(frozen=True)
+class Coverage:
+    """What a check examined. `skipped` maps each other column to the reason why it was not."""
+
+    rows: int = 0
+    columns: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    # False where the data cannot have this leak.
+    applies: bool = True
+
+
+@dataclass(frozen=True)
+class Cure:
+    """A remedy in parts, so that each front end can name its own commands.
+
+    `resplit` if a new split follows the `advice`, which must then meet `goal`. `field` is the policy field to set.
+    """
+
+    advice: str = ""
+    resplit: bool = False
+    goal: str | None = None
+    field: str | None = None
+
+    def __str__(self) -> str:
+        goal = f' with the goal "{self.goal}"' if self.goal else ""
+        return f"{self.advice}: `make_split(data, policy)`{goal}." if self.resplit else self.advice
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     """What one check saw, how bad it is under the policy, and what to do."""
@@ -37,8 +65,16 @@ class Finding:
     metrics: dict[str, float] = field(default_factory=dict)
     evidence: list[dict[str, Cell]] = field(default_factory=list)
     exact: bool = True
+    coverage: Coverage = field(default_factory=Coverage)
+    cure: Cure = field(default_factory=Cure)
     _details: "Callable[[int | None], pl.DataFrame] | None" = field(default=None, repr=False, compare=False)
     _chart: Callable[[], Chart] | None = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        # So that `Finding(**finding.to_dict())` is the finding again.
+        for name, kind in (("coverage", Coverage), ("cure", Cure)):
+            if isinstance(stored := getattr(self, name), dict):
+                object.__setattr__(self, name, kind(**stored))
 
     @property
     def passed(self) -> bool:
@@ -62,14 +98,16 @@ class Finding:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON."""
-        return {item.name: getattr(self, item.name) for item in fields(self) if not item.name.startswith("_")}
+        return self.__getstate__() | {"coverage": dict(vars(self.coverage)), "cure": asdict(self.cure)}
 
     def __getstate__(self) -> dict[str, Any]:
         # The closures hold the whole table, which must not travel with a stored report.
-        return self.to_dict()
+        return {item.name: getattr(self, item.name) for item in fields(self) if not item.name.startswith("_")}
 
     def __str__(self) -> str:
-        return f"{self.check}: {self.status}. {self.summary}" + ("" if self.passed else f" {self.remedy}")
+        return f"{self.check}: {self.status if self.coverage.applies else 'not applicable'}. {self.summary}" + (
+            "" if self.passed else f" {self.remedy}"
+        )
 
 
 def plain_cell(value: object) -> Cell:

@@ -3,30 +3,33 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from numbers import Integral
 
 from polars.exceptions import PanicException
 
 from sensorleak_dagster.checks.base import Check, Measurement
+from sensorleak_dagster.checks.coverage import cover
 from sensorleak_dagster.checks.roles.temporal_order import TemporalOrder
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
-from sensorleak_dagster.finding import EVIDENCE_ROWS, Finding, Status, plain_cell
+from sensorleak_dagster.finding import EVIDENCE_ROWS, Coverage, Cure, Finding, Status, plain_cell
 from sensorleak_dagster.policy import Policy, Severity
 from sensorleak_dagster.wording import cause, count, listing, original, verb
 
 logger = logging.getLogger("sensorleak_dagster")
 # A panic inside Polars is not an `Exception`.
 CRASHES = (Exception, PanicException)
+_FORECAST_WITH_HORIZON = (
+    "This is allowed: a forecast's inputs may look back into train, and the labels are a horizon apart."
+)
 
 
 def run_checks(splits: Splits, checks: Sequence[Check], *, raise_bad_input: bool = False) -> Iterator[Finding]:
     """One finding for each check. A check that fails to run is `unchecked`, and the others go on."""
     for check in checks:
         try:
-            seen = check.measurement(splits)
-            forecasting = check.looks_back and _is_forecast(splits)
-            finding = judge(check, seen, splits.policy, splits.heldout_rows, forecasting=forecasting)
+            finding = judge(check, check.measurement(splits), splits)
         except LeakageInputError as error:
             if raise_bad_input:
                 raise
@@ -38,6 +41,7 @@ def run_checks(splits: Splits, checks: Sequence[Check], *, raise_bad_input: bool
 
 
 def _is_forecast(splits: Splits) -> bool:
+    """Whether the goal is `future` and the splits are in time order."""
     if "future" not in splits.policy.goals:
         return False
     order = TemporalOrder().measurement(splits)
@@ -46,50 +50,58 @@ def _is_forecast(splits: Splits) -> bool:
     )
 
 
-def judge(check: Check, seen: Measurement, policy: Policy, heldout_rows: int, *, forecasting: bool = False) -> Finding:
-    """`forecasting` tells that the goal is `future` and that the splits are in time order."""
-    looks_back = check.looks_back and forecasting
-    heldout_rows = seen.affected.out_of or heldout_rows
-    excuse = seen.excuse or _excuse_by_goal(check, policy, looks_back)
-    doubts = _doubts(seen, policy)
-    tolerance = (policy.tolerances or {}).get(check.name, 0)
-    tolerated = seen.affected.rows > 0 and seen.affected.rows / heldout_rows <= tolerance
-    remarks = [_missing_remark(seen, policy), seen.doubt]
-    severity, remedy = seen.severity or check.severity(policy), seen.remedy or check.remedy
+def judge(check: Check, seen: Measurement, splits: Splits) -> Finding:
+    """Apply coverage, the goals and the tolerance to what a check saw."""
+    policy = splits.policy
+    coverage, gap = cover(check, seen, splits)
+    looks_back = check.looks_back and _is_forecast(splits)
+    exemption = check.exemption(policy) or (_FORECAST_WITH_HORIZON if looks_back and policy.horizon else None)
+    doubt = _doubt(seen, policy)
+    excuse = seen.excuse or _within_tolerance(check, seen, splits)
+    remarks = [_sample_remark(seen, coverage, splits), _missing_remark(seen, policy), seen.doubt]
+    remarks.append(gap.sentence if gap else None)
+    severity, cure = check.severity(policy), seen.cure or Cure(check.remedy, check.resplits, check.goal)
+    columns = seen.columns if seen.found else seen.missing.columns
 
     status: Status
-    if excuse and (seen.found or doubts):
+    if exemption and (seen.found or doubt or gap):
+        # Whatever the unexamined rows or columns hold, the policy would allow it.
         status = "allowed"
-        remarks.append(excuse)
-    elif seen.found and not tolerated:
+        remarks.append(exemption)
+    elif seen.found and not excuse:
         status = "leak"
-        if reason := _reason_to_only_warn(check, seen, looks_back, doubts):
+        reason = _reason_to_only_warn(check, seen, looks_back)
+        # Rows that were not examined may hold a worse leak, which must not be reported more mildly.
+        if not doubt and (reason or not seen.proven):
             severity = "warn"
             remarks.append(reason)
-    elif doubts:
-        status, remedy = "unchecked", " ".join(doubts)
+    elif doubt:
+        status, cure = "unchecked", doubt
+    elif gap:
+        status, severity, cure, columns = "unchecked", "warn", gap.cure, gap.columns
     elif seen.found:
         status = "allowed"
-        remarks.append(f"That is within the tolerance of {tolerance * 100:g}%.")
+        remarks.append(excuse)
     else:
         status = "clean"
 
+    examined_nothing = not seen.found and (seen.missing.whole_side or (gap and not seen.applies))
     examples = seen.details(EVIDENCE_ROWS).head(EVIDENCE_ROWS).to_dicts() if seen.found and seen.details else []
     metrics = {**seen.metrics, **({"missing_rows": seen.missing.rows} if seen.missing.rows else {})}
     return Finding(
         check=check.name,
         status=status,
-        severity=_stated(check, policy, severity),
-        summary=" ".join(
-            filter(None, [None if seen.missing.whole_side and not seen.found else seen.summary, *remarks])
-        ),
-        remedy=remedy,
+        severity=(policy.severities or {}).get(check.name, severity),
+        summary=" ".join(filter(None, [None if examined_nothing else seen.summary, *remarks])),
+        remedy=str(cure),
         affected_rows=int(seen.affected.rows),
-        heldout_rows=int(heldout_rows),
-        columns=list(map(original, seen.columns if seen.found else seen.missing.columns)),
+        heldout_rows=int(seen.affected.out_of or splits.heldout_rows),
+        columns=list(map(original, columns)),
         metrics={name: _plain_number(value) for name, value in metrics.items() if math.isfinite(value)},
         evidence=[{name: plain_cell(value) for name, value in row.items()} for row in examples],
-        exact=seen.exact,
+        exact=seen.exact and not seen.reads.thinned,
+        coverage=replace(coverage, applies=coverage.applies or status != "clean"),
+        cure=cure,
         _details=seen.details,
         _chart=seen.chart,
     )
@@ -103,12 +115,19 @@ def unchecked(check: Check, policy: Policy, error: BaseException, heldout_rows: 
 def not_examined(name: str, severity: Severity, error: BaseException, heldout_rows: int = 0) -> Finding:
     """`unchecked`, for whatever is no `Check`."""
     if isinstance(error, LeakageInputError):
-        summary, remedy = f"Not examined. {error}", "Fix the data or the policy as described, and audit again."
+        summary = f"Not examined. {error}"
+        cure = Cure("Fix the data or the policy as described, and audit again.", field=error.field)
     else:
         summary = f"Not examined, because of {cause(error)}."
-        remedy = "See the log for the traceback. If the data is as the policy describes, report this as a bug."
+        cure = Cure("See the log for the traceback. If the data is as the policy describes, report this as a bug.")
     return Finding(
-        check=name, status="unchecked", severity=severity, summary=summary, remedy=remedy, heldout_rows=heldout_rows
+        check=name,
+        status="unchecked",
+        severity=severity,
+        summary=summary,
+        remedy=str(cure),
+        heldout_rows=heldout_rows,
+        cure=cure,
     )
 
 
@@ -116,22 +135,15 @@ def _plain_number(value: float) -> float:
     return int(value) if isinstance(value, Integral) else float(value)
 
 
-def _stated(check: Check, policy: Policy, severity: Severity) -> Severity:
-    return (policy.severities or {}).get(check.name, severity)
+def _within_tolerance(check: Check, seen: Measurement, splits: Splits) -> str | None:
+    """The tolerance is a share of the rows in which the leak could have been seen."""
+    tolerance, affected = (splits.policy.tolerances or {}).get(check.name, 0), seen.affected
+    examined = (affected.out_of or splits.heldout_rows - seen.missing.heldout_rows) * affected.seen_share
+    tolerated = affected.rows > 0 and min(affected.rows / max(examined, 1), 1) <= tolerance
+    return f"That is within the tolerance of {tolerance * 100:g}%." if tolerated else None
 
 
-def _excuse_by_goal(check: Check, policy: Policy, looks_back: bool) -> str | None:
-    if check.kind == "goal" and policy.goals and check.goal not in policy.goals:
-        return f"This is allowed, as `{check.goal}` is not among the goals."
-    if looks_back and policy.horizon:
-        return "This is allowed: a forecast's inputs may look back into train, and the labels are a horizon apart."
-    return None
-
-
-def _reason_to_only_warn(check: Check, seen: Measurement, looks_back: bool, doubts: list[str]) -> str | None:
-    if doubts:
-        # Rows that were not examined may hold a worse leak, and that must not be reported more mildly.
-        return None
+def _reason_to_only_warn(check: Check, seen: Measurement, looks_back: bool) -> str | None:
     if looks_back:
         return "A forecast's inputs may look back into train; set `horizon` to confirm that its labels do not."
     if check.kind == "goal" and seen.affected.middle_only:
@@ -139,14 +151,21 @@ def _reason_to_only_warn(check: Check, seen: Measurement, looks_back: bool, doub
     return None
 
 
-def _doubts(seen: Measurement, policy: Policy) -> list[str]:
-    """What the user must do before the data can be cleared."""
-    doubts = ["Settle what the summary names, and audit again."] if seen.doubt else []
+def _doubt(seen: Measurement, policy: Policy) -> Cure | None:
+    """What the user must do before the rows can be cleared."""
+    advice = ["Fix what the summary names, and audit again."] if seen.doubt else []
+    may_skip = seen.missing.rows > 0 and policy.on_missing == "unchecked" and not seen.missing.whole_side
     if seen.missing.whole_side:
-        doubts.append(f"Fill in {listing(seen.missing.columns)}.")
-    elif seen.missing.rows and policy.on_missing == "unchecked":
-        doubts.append(f'Fill in {listing(seen.missing.columns)}, or set `on_missing="skip"` to leave such rows out.')
-    return doubts
+        advice.append(f"Fill in {listing(seen.missing.columns)}.")
+    elif may_skip:
+        advice.append(f'Fill in {listing(seen.missing.columns)}, or set `on_missing` to "skip" to leave such rows out.')
+    return Cure(" ".join(advice), field="on_missing" if may_skip else None) if advice else None
+
+
+def _sample_remark(seen: Measurement, coverage: Coverage, splits: Splits) -> str | None:
+    if seen.reads.thinned and seen.applies and coverage.rows < splits.rows:
+        return f"A sample of {coverage.rows:,} of the {splits.rows:,} rows was examined."
+    return None
 
 
 def _missing_remark(seen: Measurement, policy: Policy) -> str | None:

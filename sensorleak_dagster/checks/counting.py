@@ -50,12 +50,14 @@ def count_missing(splits: Splits, normalized: Mapping[str, str]) -> Missing:
         sum(rows.values()),
         list(dict.fromkeys(column for name, column in normalized.items() if by_partition[name].sum())),
         any(all(rows.get(partition) == splits.layout.sizes[partition] for partition in side) for side in sides),
+        sum(rows.get(partition, 0) for partition in splits.heldout_partitions),
     )
 
 
-def share_of_heldout(splits: Splits, rows: int) -> str:
+def share_of_heldout(splits: Splits, rows: int, examined: int | None = None) -> str:
     """For example "3 of 5 test rows"."""
-    return f"{rows:,} of {count(splits.heldout_rows, f'{splits.heldout_name} row')}"
+    sampled = "sampled " if examined and examined < splits.heldout_rows else ""
+    return f"{rows:,} of {count(examined or splits.heldout_rows, f'{sampled}{splits.heldout_name} row')}"
 
 
 def gather_details(

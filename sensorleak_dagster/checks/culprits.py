@@ -35,6 +35,8 @@ class Culprit:
     chart: Callable[[], Chart] | None = None
     where: nw.Expr | None = None
     reads: Sequence[str] = ()
+    # False where the evidence is short of proof.
+    proven: bool = True
 
     @property
     def carried(self) -> nw.Expr:
@@ -42,8 +44,8 @@ class Culprit:
         return present if self.where is None else present & self.where
 
 
-def blame(splits: Splits, culprits: Iterable[Culprit], cleared: str, *, sampled: str | None = None) -> Measurement:
-    """Each feature is blamed for the first of its descriptions. `sampled` says which rows were read, if not all."""
+def blame(splits: Splits, culprits: Iterable[Culprit], cleared: str) -> Measurement:
+    """Each feature is blamed for the first of its descriptions. `cleared` is the summary if none is guilty."""
     first: dict[str, Culprit] = {}
     for culprit in culprits:
         first.setdefault(culprit.column, culprit)
@@ -52,11 +54,11 @@ def blame(splits: Splits, culprits: Iterable[Culprit], cleared: str, *, sampled:
     parts = list(product(splits.pairs, batches))
     return Measurement(
         found=bool(guilty),
-        summary=" ".join(filter(None, [_summary(guilty) or cleared, sampled])),
+        summary=_summary(guilty) or cleared,
         affected=_affected(splits, batches),
+        proven=any(culprit.proven for culprit in guilty),
         columns=[culprit.column for culprit in guilty],
         metrics={"leaking_columns": len(guilty)},
-        exact=sampled is None,
         details=lambda limit: gather_details(parts, lambda part, most: _details(splits, *part, most), limit, _DETAILS),
         chart=next((culprit.chart for culprit in guilty if culprit.chart), None),
     )

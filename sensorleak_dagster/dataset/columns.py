@@ -1,7 +1,8 @@
 """The normalized columns of one or more tables, computed on first use."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ import polars as pl
 from narwhals.dtypes import DType
 
 from sensorleak_dagster.dataset.coordinates import Extent, coordinate_extremes, degrees_recipe, refuse_off_globe
+from sensorleak_dagster.dataset.reads import Reads
 from sensorleak_dagster.dataset.recipes import Recipe, id_recipe, value_recipe
 from sensorleak_dagster.dataset.times import Clock, time_recipes
 from sensorleak_dagster.errors import LeakageInputError, suggest
@@ -39,7 +41,8 @@ class Columns:
         if len(engines := {table.engine.name for table in self.tables}) > 1:
             raise LeakageInputError(f"The splits live in {listing(sorted(engines))}. Put them in one engine.")
         self.in_memory = all(isinstance(table, MemoryTable) for table in self.tables)
-        self._shared: dict[Hashable, Any] = {}
+        self.reads = Reads()
+        self._shared: dict[Hashable, tuple[Any, Reads]] = {}
         self._recipes: dict[str, Recipe] = {}
         self._normalized: dict[str, pl.Series] = {}
         self._clocks: dict[tuple[str, ...], tuple[Clock, list[str]]] = {}
@@ -89,7 +92,8 @@ class Columns:
 
     def dtypes(self, *columns: str) -> dict[str, DType]:
         """The normalized type of each column."""
-        schema = self.frame(*columns).collect_schema()
+        with self.recording():
+            schema = self.frame(*columns).collect_schema()
         return {column: schema[column] for column in columns}
 
     def ids(self, *columns: str) -> list[str]:
@@ -125,6 +129,9 @@ class Columns:
     def frame(self, *columns: str) -> Frame:
         """The named columns of all rows, lazily. `ROW` is a row's position in the table that it came in."""
         names = list(dict.fromkeys(columns))
+        for name in names:
+            if name not in (ROW, self.partition):
+                self.reads.columns[str(self._recipes[name].source) if name in self._recipes else name] = None
         if not self.in_memory:
             return self._normalize(names)
         if missing := [name for name in names if name not in self._normalized and not self._take_as_it_is(name)]:
@@ -141,10 +148,22 @@ class Columns:
         return self.engine.collect(frame)
 
     def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """A result that several checks need, computed once."""
+        """A result that several checks need, computed once. What it read counts for each of them."""
         if key not in self._shared:
-            self._shared[key] = compute()
-        return self._shared[key]
+            with self.recording() as reads:
+                self._shared[key] = compute(), reads
+        result, reads = self._shared[key]
+        self.reads.add(reads)
+        return result
+
+    @contextmanager
+    def recording(self) -> Iterator[Reads]:
+        """A fresh record of what is read within the block, which the record around it does not see."""
+        outer, self.reads = self.reads, Reads()
+        try:
+            yield self.reads
+        finally:
+            self.reads = outer
 
     def _take_as_it_is(self, name: str) -> bool:
         """Most features of a lone table need no change, and an expression for each would slow a wide one."""

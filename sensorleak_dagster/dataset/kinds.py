@@ -1,12 +1,17 @@
-"""Columns that tell rows apart without measuring anything: row numbers, UUIDs, ingest times."""
+"""What kind of values each feature holds. The kind decides which checks read it, and which must doubt it."""
 
+import math
 import re
 from collections.abc import Sequence
+from enum import Enum
+from typing import Any
 
 import narwhals as nw
 import polars as pl
 
 from sensorleak_dagster.dataset.columns import Columns
+from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.stats.evidence import least_evidence
 
 HEAD_ROWS = 2_000
 PROBES = 200
@@ -18,6 +23,55 @@ _EPOCH_SECONDS = (1e9, 2.5e9)
 _WIDEST_NUMBERING = 20
 # In fewer rows, a run such as 1, 2, 3 in each split may well be data.
 _FEWEST_NUMBERED_TWICE = 20
+# A column that marks the side has this many values at most, unless it is a clock that only runs forward.
+_MOST_MARKS = 50
+# Longer byte strings are content, such as an encoded recording, and not an id or a hash.
+_LONGEST_BINARY_ID = 64
+
+
+class Kind(Enum):
+    """Each value completes "The column holds …"."""
+
+    NUMBER = "measurements"
+    WINDOW = "lists of numbers"
+    DURATION = "durations or times of day"
+    TEXT = "text"
+    TAGS = "lists of text"
+    OPAQUE = "nested or encoded values"
+    EMPTY = "no values"
+    # These three tell rows apart without measuring anything.
+    COUNTER = "row numbers, epoch times or a mark of the side"
+    ID = "ids that no two sides share"
+    TIME = "times"
+
+
+NUMERIC = (Kind.NUMBER, Kind.COUNTER)
+BOOKKEEPING = (Kind.COUNTER, Kind.ID, Kind.TIME)
+
+
+def kinds_of(data: Columns) -> dict[str, Kind]:
+    """The kind of each feature."""
+
+    def decide() -> dict[str, Kind]:
+        with data.recording():
+            head = head_rows(data, data.features).get_columns() if data.features else []
+            kinds = {column.name: _kind(data, column) for column in head}
+            if isinstance(data, Splits):
+                numbers = [column for column in head if kinds[column.name] is Kind.NUMBER]
+                kinds |= dict.fromkeys(_side_marks(data, numbers), Kind.COUNTER)
+            return kinds | dict.fromkeys(_empty(data, head), Kind.EMPTY)
+
+    return data.shared("kinds", decide)
+
+
+def features_of(data: Columns, *kinds: Kind) -> list[str]:
+    """The features of some kinds, in the table's order."""
+    return data.shared(kinds, lambda: [column for column, kind in kinds_of(data).items() if kind in kinds])
+
+
+def compared_columns(data: Columns) -> list[str]:
+    """The features in which copies agree: all but bookkeeping, unless that leaves none."""
+    return features_of(data, *(kind for kind in Kind if kind not in (*BOOKKEEPING, Kind.EMPTY))) or data.features
 
 
 def head_rows(data: Columns, columns: Sequence[str]) -> pl.DataFrame:
@@ -25,35 +79,70 @@ def head_rows(data: Columns, columns: Sequence[str]) -> pl.DataFrame:
     return data.collect(data.frame(*columns).head(HEAD_ROWS))[:, list(columns)]
 
 
-def bookkeeping_columns(data: Columns) -> list[str]:
-    """The features that are timestamps, identify their row, or only say which split it came from."""
+def _kind(data: Columns, head: pl.Series) -> Kind:
+    policy, dtype = data.policy, head.dtype
+    if dtype.is_nested():
+        leaves, is_list = _leaves(dtype), "Struct" not in str(dtype)
+        if leaves == [pl.Null]:
+            return Kind.EMPTY
+        if all(leaf in (pl.String, pl.Categorical, pl.Enum) for leaf in leaves):
+            return Kind.TAGS
+        return Kind.WINDOW if is_list and (leaves[0].is_numeric() or leaves[0] == pl.Boolean) else Kind.OPAQUE
+    is_time = head.name in (policy.time, policy.window_start, policy.window_end)
+    present = head.drop_nulls()
+    # A column that is mostly null names no rows.
+    dense = 2 * len(present) >= len(head)
+    if dtype.is_numeric() or dtype == pl.Boolean:
+        return Kind.COUNTER if is_time or (dense and dtype != pl.Boolean and _counts(data, present)) else Kind.NUMBER
+    if is_time or dtype in (pl.Date, pl.Datetime):
+        return Kind.TIME
+    if dtype.is_temporal():
+        return Kind.DURATION
+    if dtype == pl.String and dense and present.str.contains(_DATE_TEXT).all():
+        return Kind.TIME
+    if dtype not in (pl.String, pl.Binary) or (dtype == pl.Binary and (present.bin.size() > _LONGEST_BINARY_ID).any()):
+        return Kind.OPAQUE
+    return Kind.ID if dense and not _is_prose(present) and _never_crosses(data, present) else Kind.TEXT
 
-    def find() -> list[str]:
-        head = head_rows(data, data.features)
-        return [column for column in data.features if _is_bookkeeping(data, head[column])]
 
-    return data.shared("bookkeeping", find)
-
-
-def compared_columns(data: Columns) -> list[str]:
-    """The features in which copies agree: all but bookkeeping, unless that leaves none."""
-    left_out = set(bookkeeping_columns(data))
-    return [column for column in data.features if column not in left_out] or data.features
+def _leaves(dtype: Any) -> list[Any]:
+    if dtype == pl.Struct:
+        return [leaf for field in dtype.fields for leaf in _leaves(field.dtype)]
+    return _leaves(dtype.inner) if dtype.is_nested() else [dtype]
 
 
-def _is_bookkeeping(data: Columns, head: pl.Series) -> bool:
-    policy = data.policy
-    if head.name in (policy.time, policy.window_start, policy.window_end) or head.dtype in (pl.Date, pl.Datetime):
-        return True
-    if head.null_count() * 2 > len(head):
-        return False
-    head = head.drop_nulls()
-    if head.dtype in (pl.String, pl.Binary):
-        if head.dtype == pl.String and head.str.contains(_DATE_TEXT).all():
-            return True
-        return not _is_prose(head) and _never_crosses(data, head)
-    if not head.dtype.is_numeric():
-        return False
+def _empty(data: Columns, head: Sequence[pl.Series]) -> list[str]:
+    if not (suspects := [column.name for column in head if column.null_count() == len(column)]):
+        return []
+    counts = data.collect(data.frame(*suspects).select(nw.col(suspects).count()))
+    return [column for column in suspects if not counts[column].item()]
+
+
+def _side_marks(splits: Splits, head: Sequence[pl.Series]) -> list[str]:
+    """Numbers, such as `is_train` or a year, whose ranges on two sides do not meet, so that no row could match."""
+    suspects = [column.name for column in head if column.n_unique() <= _MOST_MARKS or column.is_sorted()]
+    if not suspects:
+        return []
+    values = nw.col(suspects).cast(nw.Float64)
+    by_partition = splits.frame(*suspects).with_columns(values).group_by(splits.partition)
+    ends = splits.collect(by_partition.agg(nw.col(suspects).min(), nw.col(suspects).max().name.suffix(" __sl_max")))
+    marks = set()
+    for pair in splits.pairs:
+        # In a few rows, ranges lie apart by chance.
+        orders = math.lgamma(pair.train_rows + pair.heldout_rows + 1)
+        orders -= math.lgamma(pair.train_rows + 1) + math.lgamma(pair.heldout_rows + 1)
+        if orders >= least_evidence(2 * len(suspects) * len(splits.pairs)):
+            sides = (ends.filter(pl.col(splits.partition).is_in(side)) for side in (pair.train, pair.heldout))
+            (low, high), (other_low, other_high) = (
+                (side[:, 1 : len(suspects) + 1].min().to_numpy()[0], side[:, -len(suspects) :].max().to_numpy()[0])
+                for side in sides
+            )
+            marks |= {suspects[at] for at in ((high < other_low) | (other_high < low)).nonzero()[0]}
+    return list(marks)
+
+
+def _counts(data: Columns, head: pl.Series) -> bool:
+    """Whether numbers are epoch times or number the rows."""
     numbers = head.to_numpy().astype(float)
     low, high = numbers.min(), numbers.max()
     if any(_EPOCH_SECONDS[0] <= low / scale and high / scale <= _EPOCH_SECONDS[1] for scale in (1, 1e3, 1e6, 1e9)):

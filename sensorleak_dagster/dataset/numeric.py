@@ -1,13 +1,12 @@
 """The features that are numbers, and collected rows of them as a matrix."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.dataset.kinds import bookkeeping_columns
+from sensorleak_dagster.dataset.kinds import NUMERIC, features_of
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.arrays import Array
 
@@ -16,18 +15,7 @@ T = TypeVar("T")
 
 def numeric_features(splits: Splits) -> list[str]:
     """The features that hold one number or flag per row."""
-
-    def find() -> list[str]:
-        dtypes = splits.dtypes(*splits.features)
-        return [column for column, dtype in dtypes.items() if dtype.is_numeric() or dtype == nw.Boolean]
-
-    return splits.shared("numeric features", find)
-
-
-def measured_features(splits: Splits) -> list[str]:
-    """The numeric features, less row numbers and timestamps."""
-    left_out = set(bookkeeping_columns(splits))
-    return [column for column in numeric_features(splits) if column not in left_out]
+    return features_of(splits, *NUMERIC)
 
 
 def as_matrix(rows: pl.DataFrame) -> Array:
@@ -37,19 +25,6 @@ def as_matrix(rows: pl.DataFrame) -> Array:
     matrix = rows.cast(pl.Float64).to_numpy(writable=True)
     matrix[np.isinf(matrix)] = np.nan
     return matrix
-
-
-def window_features(splits: Splits) -> list[str]:
-    """The features that hold a list or an array of numbers per row."""
-
-    def holds_numbers(dtype: Any) -> bool:
-        return holds_numbers(dtype.inner) if dtype in (nw.List, nw.Array) else bool(dtype.is_numeric())
-
-    def find() -> list[str]:
-        dtypes = splits.dtypes(*splits.features)
-        return [column for column, dtype in dtypes.items() if not dtype.is_numeric() and holds_numbers(dtype)]
-
-    return splits.shared("window features", find)
 
 
 def as_array(column: pl.Series) -> Array:

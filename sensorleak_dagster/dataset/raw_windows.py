@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.dataset.numeric import as_array, as_matrix, numeric_features, window_features
+from sensorleak_dagster.dataset.kinds import Kind, features_of
+from sensorleak_dagster.dataset.numeric import as_array, as_matrix, numeric_features
+from sensorleak_dagster.dataset.sampling import survey
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.arrays import Array
 
@@ -22,7 +24,7 @@ def window_columns(splits: Splits) -> list[list[str]]:
     for column in numeric_features(splits):
         for number in re.finditer(r"\d+", column):
             series[column[: number.start()], column[number.end() :]].append((int(number[0]), column))
-    windows, taken = [[column] for column in window_features(splits)], set[str]()
+    windows, taken = [[column] for column in features_of(splits, Kind.WINDOW)], set[str]()
     # In `ch3_t17`, either number could count the samples. There are more samples than channels.
     for numbered in sorted(series.values(), key=len, reverse=True):
         columns = [column for _, column in sorted(numbered)]
@@ -36,8 +38,8 @@ def values_per_row(splits: Splits, columns: Sequence[str]) -> int:
     """How many numbers a row holds in `columns`, judged from a sample where they hold lists."""
 
     def measure() -> dict[str, int]:
-        lists = window_features(splits)
-        rows = splits.sample(*lists, rows=_MEASURED_ROWS) if lists else pl.DataFrame()
+        lists = features_of(splits, Kind.WINDOW)
+        rows = survey(splits, *lists, rows=_MEASURED_ROWS) if lists else pl.DataFrame()
         return {column: math.prod(as_array(rows[column]).shape[1:]) for column in lists}
 
     sizes = splits.shared("window sizes", measure)

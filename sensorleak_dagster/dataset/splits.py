@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster.dataset.columns import Columns, require_column
-from sensorleak_dagster.dataset.layout import PARTITION, Layout, Pair, among, arrange, arrange_indices
+from sensorleak_dagster.dataset.layout import PARTITION, Layout, Pair, arrange, arrange_indices
 from sensorleak_dagster.dataset.recipes import Recipe, is_text
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.engines import Frame
@@ -19,7 +19,6 @@ from sensorleak_dagster.stats.arrays import codes
 from sensorleak_dagster.wording import count, listing, quote
 
 _FEW_LABELS = 12
-_PRIME = 2**31 - 1
 
 
 class Splits(Columns):
@@ -70,28 +69,6 @@ class Splits(Columns):
         """`PARTITION` and the named columns, for the rows of all splits."""
         frame = super().frame(PARTITION, *columns)
         return frame.filter(nw.col(PARTITION) >= 0) if self.layout.left_out_rows else frame
-
-    def sample(self, *columns: str, rows: int, where: nw.Expr | None = None, of: int | None = None) -> pl.DataFrame:
-        """`PARTITION`, `ROW` and `columns` of about `rows` random rows, in table order; all rows if there are no more.
-
-        `where` narrows the draw to `of` rows. The draw depends on positions alone, so every engine agrees.
-        """
-        frame = self.frame(ROW, *columns)
-        frame = frame if where is None else frame.filter(where)
-        population = self.rows if of is None else of
-        if population > rows:
-            mixed = (nw.col(ROW) % _PRIME * 1_103_515_245 + nw.col(PARTITION).cast(nw.Int64) * 40_503 + 12_345) % _PRIME
-            frame = frame.filter(mixed * mixed % _PRIME < _PRIME * rows // population)
-        return self.collect(frame).sort(self.table_order)
-
-    def sample_side(self, partitions: Sequence[int], *columns: str, rows: int) -> pl.DataFrame:
-        """`sample`, from `pair.train` or `pair.heldout`."""
-        return self.sample(
-            *columns,
-            rows=rows,
-            where=among(partitions),
-            of=sum(self.layout.sizes[partition] for partition in partitions),
-        )
 
     @property
     def row_number(self) -> nw.Expr:

@@ -5,6 +5,7 @@ import polars as pl
 from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Affected, Measurement
 from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.finding import Cure
 from sensorleak_dagster.history.base import HistoryCheck, Record, baseline_summary, moment
 from sensorleak_dagster.history.ledger import FIRST, LAST, Ledger
 from sensorleak_dagster.policy import Policy
@@ -49,7 +50,7 @@ class RewrittenHistory(HistoryCheck):
             affected=Affected(rows, out_of=splits.rows),
             columns=columns,
             metrics={"changed_rows": rows, "compared_rows": old_rows, "compared_features": len(compared)},
-            remedy=f"{self.remedy} If the change is a correction, {record.how_to_accept}.",
+            cure=Cure(f"{self.remedy} If the change is a correction, {record.how_to_accept}."),
             details=lambda limit: record.details(splits, changed, limit, names.alias("changed"), moment("first_seen")),
             chart=(lambda: _chart(columns[:CHART_FEATURES], counts)) if rows else None,
         )

@@ -9,7 +9,7 @@ import polars as pl
 
 from sensorleak_dagster.checks.base import Missing
 from sensorleak_dagster.checks.counting import count_missing
-from sensorleak_dagster.dataset.kinds import bookkeeping_columns
+from sensorleak_dagster.dataset.kinds import BOOKKEEPING, features_of
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
@@ -107,7 +107,7 @@ def _is_load_time(splits: Splits, table: pl.DataFrame, name: str, hashes: pl.Ser
     if table[name].dtype == pl.Datetime:
         # Splits in assets of their own are loaded one after another.
         return table.n_unique([PARTITION, name]) == table[PARTITION].n_unique()
-    return hashes.min() == hashes.max() and name in bookkeeping_columns(splits)
+    return hashes.min() == hashes.max() and name in features_of(splits, *BOOKKEEPING)
 
 
 def _sides(splits: Splits, partitions: pl.Series) -> pl.Series:

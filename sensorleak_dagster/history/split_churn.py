@@ -9,6 +9,7 @@ from sensorleak_dagster.checks.base import Measurement
 from sensorleak_dagster.checks.counting import affected_in, share_of_heldout
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.finding import Cure
 from sensorleak_dagster.history.base import HistoryCheck, Record, baseline_summary, moment
 from sensorleak_dagster.history.ledger import ENTITY, Ledger
 from sensorleak_dagster.policy import Policy
@@ -47,7 +48,7 @@ class SplitChurn(HistoryCheck):
             affected=affected,
             columns=columns,
             metrics={"moved_rows": moved_rows, "moved_entities": entities},
-            remedy=f"{self.remedy} If no earlier model will be compared, {record.how_to_accept}.",
+            cure=Cure(f"{self.remedy} If no earlier model will be compared, {record.how_to_accept}."),
             details=lambda limit: record.details(
                 splits, churned, limit, reason.alias("trained_on"), moment("first_trained")
             ),

@@ -1,32 +1,49 @@
 """Findings as plain text."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from textwrap import fill
 
 from sensorleak_dagster.finding import Finding
-from sensorleak_dagster.wording import count
+from sensorleak_dagster.wording import count, listing
 
 WIDTH = 100
+NOT_APPLICABLE = "not applicable"
+_WORST_FIRST = ("leak", "unchecked", "allowed", "clean", NOT_APPLICABLE)
 
 
 def verdict_line(findings: Sequence[Finding], not_run: Collection[str] = ()) -> str:
     """For example "Failed: 5 checks, 2 leak, 3 clean. 4 more did not run."."""
-    tally = Counter(finding.status for finding in findings)
-    parts = [f"{tally[status]} {status}" for status in ("leak", "unchecked", "allowed", "clean") if tally[status]]
+    tally = Counter(map(status_name, findings))
+    parts = [f"{tally[status]} {status}" for status in _WORST_FIRST if tally[status]]
     verdict = "Passed" if all(finding.passed for finding in findings) else "Failed"
     others = f" {len(not_run)} more did not run." if not_run else ""
     return f"{verdict}: {count(len(findings), 'check')}, {', '.join(parts)}.{others}"
 
 
+def status_name(finding: Finding) -> str:
+    """The status, or "not applicable" where the data cannot have the leak."""
+    return finding.status if finding.coverage.applies else NOT_APPLICABLE
+
+
 def status_label(finding: Finding) -> str:
-    """The status, with the severity where it matters."""
-    return finding.status if finding.passed else f"{finding.status} ({finding.severity})"
+    """`status_name`, with the severity where it matters."""
+    return status_name(finding) if finding.passed else f"{finding.status} ({finding.severity})"
 
 
 def worst_first(findings: Sequence[Finding]) -> list[Finding]:
-    """Errors, warnings, allowed findings, then clean ones."""
-    return sorted(findings, key=lambda f: (f.passed, f.status == "clean", not f.passed and f.severity != "error"))
+    """Errors, warnings, allowed findings, clean ones, then those that do not apply."""
+    return sorted(findings, key=lambda f: _WORST_FIRST.index(status_name(f)) if f.passed else f.severity != "error")
+
+
+def coverage_line(finding: Finding) -> str:
+    """For example "Examined 600 rows in 3 columns. Skipped `note` (holds text)."."""
+    coverage, by_reason = finding.coverage, defaultdict(list)
+    for column, reason in coverage.skipped.items():
+        by_reason[reason].append(column)
+    skipped = "; ".join(f"{listing(columns, 3)} ({reason})" for reason, columns in by_reason.items())
+    examined = f"Examined {count(coverage.rows, 'row')} in {count(len(coverage.columns), 'column')}."
+    return " ".join(filter(None, [examined if coverage.columns else None, skipped and f"Skipped {skipped}."]))
 
 
 def not_run_line(not_run: Mapping[str, str]) -> str:

@@ -15,11 +15,12 @@ import polars as pl
 from sensorleak_dagster.charts import Plot, Trace
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.models.scoring import CannotScore, Task, describe_failure, is_estimator, require_model
+from sensorleak_dagster.dataset.sampling import random_rows
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.splitting.groups import members
 from sensorleak_dagster.stats.arrays import Array, codes
-from sensorleak_dagster.wording import count, listing, quote
+from sensorleak_dagster.wording import listing, quote
 from sensorleak_dagster.workers import run_all
 
 SHUFFLES = 49
@@ -58,7 +59,7 @@ def _test(task: Task) -> Measurement:
     most = PROCEDURE_ROWS if is_procedure else FOREST_ROWS if task.model is None else ESTIMATOR_ROWS
     keys = [*policy.entity_keys, *([(policy.batch,)] if policy.batch else [])]
     ids = splits.ids(*(column for key in keys for column in key))
-    rows = splits.sample(task.target.name, *ids, *task.features, rows=most, where=task.labelled())
+    rows = random_rows(splits, task.target.name, *ids, *task.features, rows=most, where=task.labelled())
     inputs, labels = task.examples(rows)
     key, groups = _labelled_groups(splits, rows, keys, codes(rows[task.target.name]))
     rng = np.random.default_rng(0)
@@ -81,10 +82,9 @@ def _test(task: Task) -> Measurement:
         f"{'but' if found else 'and'} chance is {chance:.2f}; on the true labels it scores {score:.2f} "
         f"(p = {p_value:.2f})."
     )
-    sampled = f" Scored on a sample of {count(rows.height, 'row')}." * (splits.rows > most)
     return Measurement(
         found=bool(found),
-        summary=summary + sampled,
+        summary=summary,
         columns=key,
         metrics={"score": score, "null_mean": null_mean, "chance": chance, "p_value": p_value},
         exact=False,

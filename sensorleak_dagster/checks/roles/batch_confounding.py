@@ -16,8 +16,10 @@ from sensorleak_dagster.checks.base import Affected, Check, Measurement
 from sensorleak_dagster.checks.counting import ROWS, count_missing
 from sensorleak_dagster.checks.identities import lookalike_doubt, rows_per_id
 from sensorleak_dagster.checks.spanning import GROUP, Spanning
+from sensorleak_dagster.dataset.sampling import survey
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.dataset.targets import target_of
+from sensorleak_dagster.finding import Cure
 from sensorleak_dagster.inputs.engines import first_rows
 from sensorleak_dagster.policy import Policy, Severity
 from sensorleak_dagster.stats.evidence import FALSE_ALARMS
@@ -84,7 +86,7 @@ class _Table:
         name = self.target.name
         rows, label = splits.frame(batch, name).drop_nulls(), nw.col(name)
         if self.target.kind == "numbers":
-            some = splits.sample(name, rows=MEDIAN_ROWS)[name].drop_nulls().sort()
+            some = survey(splits, name, rows=MEDIAN_ROWS)[name].drop_nulls().sort()
             median = some[len(some) // 2] if len(some) else 0
             high = label > median if median == some.min() else label >= median
             label = nw.when(high).then(nw.lit("high")).otherwise(nw.lit("low"))
@@ -164,7 +166,7 @@ def _measure_ties(splits: Splits, table: _Table, spanning: Spanning) -> Measurem
         metrics={"explained_share": table.explained},
         excuse="This is allowed, as each class has many batches and none is on both sides." if ample else None,
         exact=table.exact,
-        severity="warn" if ties else None,
+        proven=False,
         details=lambda limit: table.counts.drop(_ON_BATCH).rename({ROWS: "rows"}).slice(0, limit),
         chart=lambda: table.chart(ties),
     )
@@ -180,6 +182,6 @@ def _measure_sides(splits: Splits, spanning: Spanning) -> Measurement:
         summary=summary,
         affected=spanning.affected,
         doubt=lookalike_doubt(splits, [[column]]),
-        remedy="Hold out whole batches: `make_split(data, policy)`.",
+        cure=Cure("Hold out whole batches", resplit=True, goal="new_batches"),
         details=spanning.details,
     )

@@ -40,7 +40,8 @@ class EntityOverlap(Check):
     kind = "goal"
     goal = "new_entities"
     claim = "no subject, device or other entity is on both sides"
-    remedy = 'Hold out whole entities: `make_split(data, policy)` with the goal "new_entities".'
+    remedy = "Hold out whole entities"
+    resplits = True
     expectation = "ExpectSplitsToHaveDisjointEntities"
     needs = ("entity",)
     reads_features = False

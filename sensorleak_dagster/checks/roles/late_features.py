@@ -9,6 +9,7 @@ from sensorleak_dagster.charts import Plot, Trace
 from sensorleak_dagster.checks.base import Check, Measurement, Missing
 from sensorleak_dagster.checks.counting import count_missing
 from sensorleak_dagster.checks.culprits import Culprit, blame
+from sensorleak_dagster.dataset.sampling import survey
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.policy import AFTER_TARGET, Policy
 from sensorleak_dagster.wording import count, listing, quote, verb
@@ -35,7 +36,8 @@ class LateFeatures(Check):
         known_at = splits.policy.known_at or {}
         features = [column for column in splits.features if column in known_at]
         if not features:
-            return blame(splits, [], f"The model's inputs do not include {listing(known_at)}.")
+            summary = f"The model's inputs do not include {listing(known_at)}."
+            return Measurement(found=False, applies=False, summary=summary)
         culprits = [_culprit(splits, feature, known_at[feature]) for feature in features]
         dated = {feature: known_at[feature] for feature in features if known_at[feature] != AFTER_TARGET}
         cleared = f"No value of {listing(features)} became known after the time of its row."
@@ -92,8 +94,8 @@ def _chart(splits: Splits, feature: str, known_at: str, late_rows: int) -> Plot:
         return Trace(label, "leak" if is_late else "train", clock.positions(rows[time]), delays.to_list())
 
     traces = [
-        trace(splits.sample(*columns, rows=CHART_ROWS, where=~late), False),
-        trace(splits.sample(*columns, rows=CHART_ROWS, where=late & ~nw.col(feature).is_null(), of=late_rows), True),
+        trace(survey(splits, *columns, rows=CHART_ROWS, where=~late), False),
+        trace(survey(splits, *columns, rows=CHART_ROWS, where=late & ~nw.col(feature).is_null(), of=late_rows), True),
     ]
     axis = "delay" if clock.numeric else "delay in hours"
     return Plot(f"When {feature} became known", time_column, axis, [trace for trace in traces if trace.y])

@@ -38,7 +38,8 @@ class TemporalOrder(Check):
     kind = "goal"
     goal = "future"
     claim = "every held-out row is later than the train rows"
-    remedy = 'Split by time: `make_split(data, policy)` with the goal "future" holds out the latest rows.'
+    remedy = "Hold out the latest rows"
+    resplits = True
     expectation = "ExpectSplitsToBeTimeOrdered"
     needs = ("time",)
     reads_features = False

@@ -43,10 +43,8 @@ class WindowOverlap(Check):
     name = "window_overlap"
     kind = "proof"
     claim = "no held-out window overlaps a train window of its stream"
-    remedy = (
-        "Split the recordings before cutting windows, or drop the windows that cross the boundary: "
-        "`make_split(data, policy)` does the latter."
-    )
+    remedy = "Split the recordings before cutting windows, or drop the windows that cross the boundary"
+    resplits = True
     expectation = "ExpectSplitWindowsToNotOverlap"
     needs = ("window_start", "window_end")
     reads_features = False

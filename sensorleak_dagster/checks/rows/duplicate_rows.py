@@ -4,6 +4,7 @@ from sensorleak_dagster.charts import Bars, BarSeries
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.counting import count_affected, gather_details, share_of_heldout
 from sensorleak_dagster.checks.rows.equal_rows import Comparison
+from sensorleak_dagster.dataset.kinds import BOOKKEEPING, Kind, features_of
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.wording import count, listing, verb
 
@@ -12,17 +13,16 @@ class DuplicateRows(Check):
     name = "duplicate_rows"
     kind = "proof"
     claim = "no held-out row is a copy of a train row"
-    remedy = (
-        "Remove repeated rows before splitting and oversample only train, or keep copies on one side with "
-        "`make_split(data, policy)`."
-    )
+    remedy = "Remove repeated rows before splitting and oversample only train, or keep copies on one side"
+    resplits = True
     expectation = "ExpectSplitsToHaveNoDuplicateRows"
+    can_hide_in = (Kind.NUMBER, Kind.DURATION, Kind.WINDOW, Kind.TEXT, Kind.TAGS, Kind.OPAQUE)
 
     def measure(self, splits: Splits) -> Measurement:
         if not splits.features:
             summary = "The table has no feature columns, so no row can copy another's."
             doubt = "Name the columns to compare in `features`." if self.named else None
-            return Measurement(found=False, summary=summary, metrics={"matching_rows": 0}, doubt=doubt)
+            return Measurement(found=False, applies=False, summary=summary, metrics={"matching_rows": 0}, doubt=doubt)
         comparison = Comparison(splits)
         compared = comparison.columns
         matches = [found for pair in splits.pairs if (found := comparison.matches(pair))]
@@ -68,6 +68,6 @@ def _summary(splits: Splits, compared: list[str], copies: int, matching_rows: in
         )
     else:
         sentence = f"No {splits.heldout_name} row equals {scope}"
-    if left_out := [column for column in splits.features if column not in set(compared)]:
+    if left_out := [column for column in features_of(splits, *BOOKKEEPING) if column not in compared]:
         sentence += f" (leaving out {listing(left_out)} as ids or timestamps)"
     return f"{sentence}." if exact else f"{sentence}; chance was judged on the rarest matches only."

@@ -9,6 +9,7 @@ import polars as pl
 
 from sensorleak_dagster.dataset.kinds import compared_columns, head_rows
 from sensorleak_dagster.dataset.layout import PARTITION, Pair
+from sensorleak_dagster.dataset.sampling import survey
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.inputs.engines import Frame, first_rows
 from sensorleak_dagster.inputs.tables import ROW
@@ -115,7 +116,7 @@ class Comparison:
 
     @cached_property
     def _sample(self) -> pl.DataFrame:
-        return self.splits.sample(*self.columns, rows=SAMPLE_ROWS)
+        return survey(self.splits, *self.columns, rows=SAMPLE_ROWS)
 
     def _judge(self, rows: Frame, matching_rows: int, pair: Pair) -> tuple[pl.DataFrame, bool]:
         """Whether each matched value is a copy, and whether that rests on all of them."""

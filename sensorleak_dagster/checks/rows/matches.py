@@ -1,6 +1,7 @@
 """Held-out rows that a check has matched with train rows in this process."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -49,8 +50,14 @@ def first_matches(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
     )
 
 
-def affected_by(splits: Splits, matches: pl.DataFrame) -> Affected:
-    return affected_in(splits, dict(matches.group_by(PARTITION).len().iter_rows()))
+def affected_by(splits: Splits, matches: pl.DataFrame, tried: Array, among: Array) -> Affected:
+    """`tried` holds the partition of each row for which a match was sought, and `among` of each row searched."""
+    train = splits.pairs[-1]
+    return replace(
+        affected_in(splits, dict(matches.group_by(PARTITION).len().iter_rows())),
+        out_of=int(is_heldout(splits, tried).sum()),
+        seen_share=np.isin(among, train.train).sum() / train.train_rows,
+    )
 
 
 def details_of(splits: Splits, matches: pl.DataFrame) -> Details:
@@ -59,8 +66,3 @@ def details_of(splits: Splits, matches: pl.DataFrame) -> Details:
         return splits.labelled(rows, pair, "train_partition")
 
     return partial(gather_details, splits.pairs, rows_of, columns=matches.drop(PARTITION, "train_partition").columns)
-
-
-def sampling_note(splits: Splits, rows: int) -> str:
-    """The end of a summary, for a check that examined `rows` rows."""
-    return f" A sample of {rows:,} of the {splits.rows:,} rows was examined." if rows < splits.rows else ""

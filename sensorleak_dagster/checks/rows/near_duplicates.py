@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster.charts import Bars, BarSeries
-from sensorleak_dagster.checks.base import Check, Measurement
+from sensorleak_dagster.checks.base import Affected, Check, Measurement
 from sensorleak_dagster.checks.counting import share_of_heldout
 from sensorleak_dagster.checks.rows.matches import (
     affected_by,
@@ -13,14 +13,15 @@ from sensorleak_dagster.checks.rows.matches import (
     first_matches,
     is_heldout,
     match_table,
-    sampling_note,
 )
 from sensorleak_dagster.checks.rows.points import MOST_AXES, as_points, point_features
-from sensorleak_dagster.dataset.kinds import compared_columns
+from sensorleak_dagster.dataset.kinds import Kind, compared_columns, features_of
 from sensorleak_dagster.dataset.layout import PARTITION
-from sensorleak_dagster.dataset.numeric import evenly, numeric_features, window_features
+from sensorleak_dagster.dataset.numeric import evenly, numeric_features
 from sensorleak_dagster.dataset.raw_windows import values_per_row
+from sensorleak_dagster.dataset.sampling import random_rows
 from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.neighbours import NEAR, TAG_WIDTH, Links, Neighbourhoods, least_evidence
 from sensorleak_dagster.wording import count, verb
@@ -41,36 +42,43 @@ class NearDuplicates(Check):
         "`entity`."
     )
     expectation = "ExpectSplitsToHaveNoNearDuplicates"
+    can_hide_in = (Kind.NUMBER, Kind.WINDOW, Kind.OPAQUE)
 
     def measure(self, splits: Splits) -> Measurement:
         axes = int(np.clip(MOST_VALUES // splits.rows, FEWEST_AXES, MOST_AXES))
         metrics = {"near_copies": 0, "blends": 0}
         if not (features := point_features(splits, axes)):
             summary = "The table has no numeric feature, so no row can lie near another."
-            return Measurement(found=False, summary=summary, metrics=metrics)
+            return Measurement(found=False, applies=False, summary=summary, metrics=metrics)
         table = _Table(splits, features, axes)
-        notes = sampling_note(splits, table.rows.height)
-        if len(features) < (every := len(point_features(splits, 8 * len(splits.features)))):
-            notes += f" Distances are over {len(features):,} of the {every:,} numeric features."
+        spare = set(features_of(splits, Kind.NUMBER, Kind.WINDOW)).difference(features)
+        irrelevant = dict.fromkeys(spare, f"a near copy also shows in the {len(features):,} features compared")
         if len(table.points) < _FEWEST_POINTS or not len(table.heldout):
             summary = "The numeric features take too few different values for rows to be near copies."
-            return Measurement(found=False, summary=summary + notes, metrics=metrics, exact=not notes)
+            return Measurement(found=False, applies=False, summary=summary, metrics=metrics, irrelevant=irrelevant)
 
         around = Neighbourhoods(table.points, table.origin, table.heldout)
         copies = table.matches(table.without_histories(around.clumps()), len(table.heldout), 1, "near copy")
         blends = table.matches(around.lines(), len(around.pilot), _FEWEST_BLENDS, "blend")
         matches = first_matches([copies, blends])
         metrics = {"near_copies": copies.height, "blends": matches.height - copies.height}
-        notes += "" if around.exact else " The search for neighbours was approximate."
-        if len(around.pilot) < len(table.heldout):
-            notes += f" Blends were sought for {len(around.pilot):,} of the rows."
+        copied = table.affected(copies, table.heldout)
+        blended = table.affected(matches.filter(kind="blend"), around.pilot)
+        notes = [
+            f"Distances are over {len(features):,} of the {len(features) + len(spare):,} numeric features."
+            * bool(spare),
+            "The search for neighbours was approximate." * (not around.exact),
+            f"Blends were sought for {len(around.pilot):,} of the rows." * (len(around.pilot) < len(table.heldout)),
+        ]
         return Measurement(
             found=matches.height > 0,
-            summary=_summary(splits, copies.height, metrics["blends"], len(table.sources)) + notes,
-            affected=affected_by(splits, matches),
+            summary=" ".join(filter(None, [_summary(splits, copied, blended, len(table.sources)), *notes])),
+            # Blends are sought for the pilot rows only, so a share that counts them is a share of those rows.
+            affected=table.affected(matches, around.pilot) if blended.rows else copied,
             columns=table.sources,
             metrics=metrics,
-            exact=not notes,
+            exact=not any(notes),
+            irrelevant=irrelevant,
             details=details_of(splits, matches),
             chart=lambda: _chart(around, matches),
         )
@@ -81,11 +89,11 @@ class _Table:
 
     def __init__(self, splits: Splits, features: list[str], axes: int) -> None:
         self.splits = splits
-        numbers = {*numeric_features(splits), *window_features(splits)}
+        numbers = {*numeric_features(splits), *features_of(splits, Kind.WINDOW)}
         others = evenly([column for column in compared_columns(splits) if column not in numbers], FEWEST_AXES)
         self._entity = splits.ids(*next(iter(splits.policy.entity_keys), ()))
         most_rows = MOST_VALUES // values_per_row(splits, features)
-        self.rows = splits.sample(*features, *others, *self._entity, rows=most_rows)
+        self.rows = random_rows(splits, *features, *others, *self._entity, rows=most_rows)
         points = as_points(self.rows.select(features), axes)
         values, self.origin, self.sources = points.values, points.origin, list(dict.fromkeys(points.sources))
         if others:
@@ -99,6 +107,12 @@ class _Table:
         self.points = np.ascontiguousarray(values if len(order) == len(values) else values[self._first])
         self._partitions = self.rows[PARTITION].to_numpy()
         self.heldout = np.flatnonzero(np.bincount(self._point, is_heldout(splits, self._partitions)))
+
+    def affected(self, matches: pl.DataFrame, points: Array) -> Affected:
+        """The matches among the rows at some points."""
+        tried = self.rows.select(PARTITION, test_row=ROW).filter(np.isin(self._point, points, kind="table"))
+        counted = matches.join(tried, on=tried.columns, how="semi")
+        return affected_by(self.splits, counted, tried[PARTITION].to_numpy(), self._partitions)
 
     def without_histories(self, links: Links) -> Links:
         """Leave clumps of one declared entity's rows to `entity_overlap`, which knows if the goal allows them."""
@@ -134,15 +148,18 @@ class _Table:
         return match_table(self.rows, heldout, train, kind=pl.lit(kind), distance=links.closeness[link].round(6))
 
 
-def _summary(splits: Splits, copies: int, blends: int, features: int) -> str:
-    scope = f"in {count(features, 'numeric feature')}"
-    if not copies and not blends:
-        return f"No {splits.heldout_name} row is nearer to {splits.train_row} than chance explains, {scope}."
-    lies = f"{verb(blends, 'lies', 'lie')} on one line with {splits.train_row} and a third, as SMOTE's blends do"
-    if not copies:
-        return f"{share_of_heldout(splits, blends)} {lies}, {scope}."
-    nearly = f"{share_of_heldout(splits, copies)} nearly {verb(copies, 'copies', 'copy')} {splits.train_row} {scope}"
-    return f"{nearly}, and {blends:,} more {lies}." if blends else f"{nearly}."
+def _summary(splits: Splits, copied: Affected, blended: Affected, features: int) -> str:
+    copies, blends = (share_of_heldout(splits, each.rows, each.out_of) for each in (copied, blended))
+    scope, train_row = f"in {count(features, 'numeric feature')}", splits.train_row
+    nearly = f"{copies} nearly {verb(copied.rows, 'copies', 'copy')} {train_row} {scope}"
+    lies = (
+        f"{blends} {verb(blended.rows, 'lies', 'lie')} on one line with {train_row} and a third, as SMOTE's blends do"
+    )
+    if copied.rows:
+        return f"{nearly}, and {lies}." if blended.rows else f"{nearly}."
+    if blended.rows:
+        return f"{lies}, {scope}."
+    return f"No {splits.heldout_name} row is nearer to {train_row} than chance explains, {scope}."
 
 
 def _chart(around: Neighbourhoods, matches: pl.DataFrame) -> Bars:

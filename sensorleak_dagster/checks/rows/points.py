@@ -7,7 +7,8 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.dataset.numeric import as_array, as_matrix, evenly, measured_features, window_features
+from sensorleak_dagster.dataset.kinds import Kind, features_of
+from sensorleak_dagster.dataset.numeric import as_array, as_matrix, evenly
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.neighbours import FARTHEST
@@ -29,7 +30,7 @@ class Points:
 
 def point_features(splits: Splits, most: int = MOST_AXES) -> list[str]:
     """The measurements and raw windows, or an evenly spaced choice of them."""
-    return evenly(measured_features(splits), most) + evenly(window_features(splits), most // 8)
+    return evenly(features_of(splits, Kind.NUMBER), most) + evenly(features_of(splits, Kind.WINDOW), most // 8)
 
 
 def as_points(rows: pl.DataFrame, most: int = MOST_AXES) -> Points:

@@ -314,7 +314,7 @@ def test_long_streams_are_sampled_alike_on_duckdb():
     data = data.assign(usual=along("mean"), smooth=along(lambda x: x.rolling(9, center=True).mean()))
     found = check(data)
     assert (found.columns, found.exact) == (["usual", "smooth"], False)
-    assert "consecutive rows" in found.summary
+    assert found.coverage.rows == len(data)  # A summary per sensor takes all of its rows.
     assert_same_on_duckdb("future_features", data, **POLICY)
 
 

@@ -130,7 +130,7 @@ def test_a_sample_keeps_the_neighbours_that_leak_and_is_the_same_on_duckdb(monke
     found = gap(table, **SUBJECTS)
     assert found.status == "leak"
     assert found.metrics["given_score"] > 0.85
-    assert "of 40,000" in found.summary
+    assert "of the 40,000 rows" in found.summary
     assert gap(duckdb.from_df(table), **SUBJECTS) == found
 
 

@@ -17,6 +17,7 @@ from sensorleak_dagster.checks.columns.future_features.streams import (
 from sensorleak_dagster.checks.columns.future_features.summaries import needs_more_rows, summaries
 from sensorleak_dagster.checks.counting import count_missing
 from sensorleak_dagster.checks.culprits import Culprit, blame
+from sensorleak_dagster.dataset.kinds import Kind
 from sensorleak_dagster.dataset.numeric import numeric_features
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.evidence import quietly
@@ -32,6 +33,7 @@ class FutureFeatures(Check):
         "or the summary of the period before."
     )
     expectation = "ExpectFeaturesToNotReadTheFuture"
+    can_hide_in = (Kind.NUMBER, Kind.WINDOW, Kind.OPAQUE)
     needs = ("time",)
 
     def measure(self, splits: Splits) -> Measurement:
@@ -39,17 +41,14 @@ class FutureFeatures(Check):
         missing = count_missing(splits, {splits.times(time_column)[1][0]: time_column})
         features = numeric_features(splits)
         if not features or missing.rows == splits.rows:
-            return replace(blame(splits, [], "The table has no numeric feature to recompute."), missing=missing)
+            summary = "The table has no numeric feature to recompute."
+            return Measurement(found=False, applies=False, summary=summary, missing=missing)
         culprits: list[Culprit] = []
-        read = splits.rows
         with quietly():
             for key in keys_of(splits):
-                streams = streams_of(splits, key)
-                culprits += _examine(streams)
-                read = min(read, len(streams.time)) if streams.partial else read
+                culprits += _examine(streams_of(splits, key))
         cleared = f"No formula that reads later rows gives the {count(len(features), 'numeric feature')}."
-        sampled = f"Formulas were tested on {count(read, 'consecutive row')}." if read < splits.rows else None
-        return replace(blame(splits, culprits, cleared, sampled=sampled), missing=missing)
+        return replace(blame(splits, culprits, cleared), missing=missing)
 
 
 def _examine(streams: Streams) -> Iterator[Culprit]:

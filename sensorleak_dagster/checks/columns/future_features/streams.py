@@ -11,6 +11,7 @@ from sensorleak_dagster.charts import Plot, Trace
 from sensorleak_dagster.checks.culprits import Culprit
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.numeric import as_matrix, numeric_features
+from sensorleak_dagster.dataset.sampling import collect_sample, survey
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.stats.arrays import Array
@@ -35,7 +36,7 @@ def keys_of(splits: Splits) -> list[tuple[str, ...]]:
         for column, dtype in dtypes.items()
         if dtype == nw.String or (dtype.is_integer() and not policy.stream_columns and column != policy.time)
     ]
-    sample = splits.sample(*names, rows=_SURVEY_ROWS) if names else pl.DataFrame()
+    sample = survey(splits, *names, rows=_SURVEY_ROWS) if names else pl.DataFrame()
     repeating = [name for name in names if 1 < sample[name].n_unique() <= 0.9 * sample.height]
     # Text is likelier to be a name than a number is.
     undeclared = sorted(repeating, key=lambda name: dtypes[name] != nw.String)[:MOST_UNDECLARED_KEYS]
@@ -55,7 +56,7 @@ def _sources(splits: Splits) -> list[str]:
 
 def _near_the_end(splits: Splits, order: Sequence[str], rows: int) -> nw.Expr:
     """A quick filter that keeps somewhat more than the last `rows` rows, so that only those need sorting."""
-    sample = splits.sample(*order, rows=_SURVEY_ROWS).drop_nulls().sort(order)
+    sample = survey(splits, *order, rows=_SURVEY_ROWS).drop_nulls().sort(order)
     kept = 2 * rows * _SURVEY_ROWS // splits.rows + 20
     if kept >= sample.height:
         return ~nw.col(order[0]).is_null()
@@ -81,7 +82,7 @@ class Streams:
         self.partial = splits.rows > limit
         if self.partial:
             frame = frame.filter(_near_the_end(splits, [*ids, time], limit)).top_k(limit, by=order)
-        rows = splits.collect(frame).sort(order)
+        rows = collect_sample(splits, frame, thinned=self.partial).sort(order)
         self.time = rows[time].to_numpy()
         self.heldout = np.isin(rows[PARTITION].to_numpy(), splits.heldout_partitions)
         self.values = as_matrix(rows.select(self.columns))

@@ -11,6 +11,7 @@ import polars as pl
 from sensorleak_dagster.checks.columns.future_features.shifts import lags
 from sensorleak_dagster.checks.columns.future_features.streams import LONGEST_SHIFT, Streams, spread
 from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.dataset.sampling import survey
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.evidence import MECHANISMS, evidence_of_hits, least_evidence
 from sensorleak_dagster.wording import quote
@@ -63,7 +64,7 @@ def needs_more_rows(streams: Streams) -> bool:
     if not steady.any():
         return False
     columns = [streams.columns[feature] for feature in np.flatnonzero(steady)]
-    sample = streams.splits.sample(*columns, rows=1_000)
+    sample = survey(streams.splits, *columns, rows=1_000)
     return any(sample[column].drop_nulls().n_unique() > 2 for column in columns)
 
 

@@ -13,6 +13,7 @@ from sensorleak_dagster.checks.columns.pooled_preprocessing.moments import centr
 from sensorleak_dagster.checks.columns.pooled_preprocessing.pools import Numbers, pools_of
 from sensorleak_dagster.checks.columns.pooled_preprocessing.ranges import min_max_scaling, robust_scaling
 from sensorleak_dagster.checks.culprits import blame
+from sensorleak_dagster.dataset.kinds import Kind
 from sensorleak_dagster.dataset.numeric import numeric_features
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.evidence import quietly
@@ -31,21 +32,15 @@ class PooledPreprocessing(Check):
         "does that in every fold."
     )
     expectation = "ExpectPreprocessingToBeFittedOnTrain"
+    can_hide_in = (Kind.NUMBER, Kind.WINDOW, Kind.OPAQUE)
 
     def measure(self, splits: Splits) -> Measurement:
         if not numeric_features(splits):
-            return blame(splits, [], "The table has no numeric feature that a step could have been fitted to.")
+            summary = "The table has no numeric feature that a step could have been fitted to."
+            return Measurement(found=False, applies=False, summary=summary)
         with quietly():
             numbers = Numbers(splits)
             found = [culprit for pool in pools_of(splits) for find in _MECHANISMS for culprit in find(numbers, pool)]
-        seen = blame(
-            splits,
-            found,
-            f"No trace of a fit on {splits.heldout_name} rows in {count(len(numbers.columns), 'numeric feature')}.",
-            sampled=(
-                f"A sample of {count(len(numbers.matrix), 'row')} chose what to test on all rows."
-                if numbers.sampled
-                else None
-            ),
-        )
-        return replace(seen, severity="warn") if {culprit.mechanism for culprit in found} == {LIKELY} else seen
+        found = [replace(culprit, proven=culprit.mechanism != LIKELY) for culprit in found]
+        features = count(len(numbers.columns), "numeric feature")
+        return blame(splits, found, f"No trace of a fit on {splits.heldout_name} rows in {features}.")

@@ -12,6 +12,7 @@ from sensorleak_dagster.charts import Plot, Trace
 from sensorleak_dagster.checks.columns.pooled_preprocessing.pools import Numbers, Pool
 from sensorleak_dagster.checks.culprits import Culprit
 from sensorleak_dagster.dataset.layout import PARTITION, among
+from sensorleak_dagster.dataset.sampling import survey
 from sensorleak_dagster.dataset.targets import Target, target_of
 from sensorleak_dagster.inputs.engines import first_rows
 from sensorleak_dagster.stats.arrays import Array
@@ -64,7 +65,7 @@ def _candidates(numbers: Numbers, target: Target) -> list[tuple[int, nw.Expr, st
     labels = _labels(numbers, target)
     if not len(chosen) or not labels:
         return []
-    sample = nw.from_native(splits.sample(target.name, rows=numbers.size))
+    sample = nw.from_native(survey(splits, target.name, rows=numbers.size))
     y = sample.select(**{str(number): label for number, label in enumerate(labels)}).to_numpy()
     x = np.nan_to_num(numbers.matrix[:, chosen] - numbers.mean[chosen]) / numbers.deviation[chosen]
     y = np.nan_to_num((y - np.nanmean(y, axis=0)) / np.nanstd(y, axis=0))
@@ -88,7 +89,7 @@ def _categories(numbers: Numbers) -> list[pl.Series]:
     splits = numbers.splits
     dtypes = splits.dtypes(*splits.policy.entity_columns, *splits.features)
     names = [name for name, dtype in dtypes.items() if dtype == nw.String or dtype.is_integer()][:MOST_CANDIDATES]
-    return splits.sample(*names, rows=numbers.size).select(names).get_columns() if names else []
+    return survey(splits, *names, rows=numbers.size).select(names).get_columns() if names else []
 
 
 def _splits_up(values: pl.Series, category: pl.Series) -> bool:

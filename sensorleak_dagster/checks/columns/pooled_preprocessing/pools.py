@@ -12,6 +12,7 @@ from sensorleak_dagster.charts import Chart
 from sensorleak_dagster.checks.culprits import Culprit
 from sensorleak_dagster.dataset.layout import PARTITION, among
 from sensorleak_dagster.dataset.numeric import as_matrix, numeric_features
+from sensorleak_dagster.dataset.sampling import random_rows
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.rounding import Precision
@@ -57,7 +58,7 @@ class Numbers:
         self.columns = numeric_features(splits)
         self.size = min(MOST_ROWS, max(LEAST_ROWS, MOST_VALUES // len(self.columns)))
         self.sampled = splits.rows > self.size
-        self.rows = splits.sample(*self.columns, rows=self.size)
+        self.rows = random_rows(splits, *self.columns, rows=self.size)
         self.matrix = as_matrix(self.rows.select(self.columns))
         self.precision = Precision(self.matrix)
         self.low, self.high = np.fmin.reduce(self.matrix), np.fmax.reduce(self.matrix)

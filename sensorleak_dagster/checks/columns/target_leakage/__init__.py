@@ -9,6 +9,7 @@ from sensorleak_dagster.checks.columns.target_leakage.mentions import mentions
 from sensorleak_dagster.checks.columns.target_leakage.outcomes import filled_for_one_outcome, flags
 from sensorleak_dagster.checks.columns.target_leakage.sums import sums
 from sensorleak_dagster.checks.culprits import Culprit, blame
+from sensorleak_dagster.dataset.kinds import Kind
 from sensorleak_dagster.dataset.recipes import is_nested
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.dataset.targets import target_of
@@ -28,6 +29,7 @@ class TargetLeakage(Check):
         "or list it in `ignore`."
     )
     expectation = "ExpectFeaturesToNotRevealTarget"
+    can_hide_in = tuple(kind for kind in Kind if kind is not Kind.EMPTY)
     needs = ("target",)
 
     def measure(self, splits: Splits) -> Measurement:
@@ -37,7 +39,9 @@ class TargetLeakage(Check):
         dtypes = splits.dtypes(*splits.features)
         features = [column for column, dtype in dtypes.items() if column != target.column and not is_nested(dtype)]
         if not features:
-            return blame(splits, itself, f"The table has no feature of single values that could give {label} away.")
+            return replace(
+                blame(splits, itself, f"The table has no feature that could give {label} away."), applies=False
+            )
         if target.kind == "other":
             return _not_examined(splits, itself, f"{label} holds neither class labels nor single numbers.")
         rows = Labelled(splits, target, features)
@@ -46,10 +50,7 @@ class TargetLeakage(Check):
         with quietly():
             found = [culprit for find in _MECHANISMS for culprit in find(rows)]
         return blame(
-            splits,
-            itself + found,
-            f"No sign that any of {count(len(features), 'feature')} gives {label} away.",
-            sampled=f"Judged from a sample of {count(len(rows.y), 'row')}." if rows.sampled else None,
+            splits, itself + found, f"No sign that any of {count(len(features), 'feature')} gives {label} away."
         )
 
 

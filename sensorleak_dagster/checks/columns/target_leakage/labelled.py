@@ -11,6 +11,7 @@ import polars as pl
 from sensorleak_dagster.charts import Plot, Trace
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.numeric import as_matrix, numeric_features
+from sensorleak_dagster.dataset.sampling import random_rows
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.dataset.targets import Target
 from sensorleak_dagster.inputs.tables import ROW
@@ -113,15 +114,15 @@ class Labelled:
         splits, name, classes = self.splits, self.target.name, self.target.classes
         columns = [name, *self._order, *self.features]
         if not self.sampled:
-            rows = splits.sample(*columns, rows=size)
+            rows = random_rows(splits, *columns, rows=size)
         else:
             labelled = sum(classes.values()) or splits.collect(splits.frame(name).select(nw.col(name).count())).item()
             self.sampled = labelled > size
-            rows = splits.sample(*columns, rows=size, where=~nw.col(name).is_null(), of=labelled)
+            rows = random_rows(splits, *columns, rows=size, where=~nw.col(name).is_null(), of=labelled)
             rare = [label for label, own in classes.items() if own * size < _RARE_ROWS * labelled]
             if rare and self.sampled:
                 of = sum(classes[label] for label in rare)
-                more = splits.sample(*columns, rows=size // 4, where=nw.col(name).is_in(rare), of=of)
+                more = random_rows(splits, *columns, rows=size // 4, where=nw.col(name).is_in(rare), of=of)
                 rows = pl.concat([rows, more]).unique([PARTITION, ROW])
         return rows.filter(pl.col(name).is_finite() if rows[name].dtype.is_float() else pl.col(name).is_not_null())
 

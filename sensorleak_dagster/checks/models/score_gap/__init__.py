@@ -17,7 +17,7 @@ from sensorleak_dagster.checks.roles.temporal_order import TemporalOrder
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.splitting.roles import goals_to_meet
-from sensorleak_dagster.wording import count, listing, verb
+from sensorleak_dagster.wording import listing, verb
 
 # A smaller gap changes no decision, however sure it is.
 LEAST_GAP = 0.02
@@ -47,9 +47,8 @@ class ScoreGap(Check):
     name = "score_gap"
     kind = "sign"
     claim = "a model scores no better on this split than on splits that obey the policy"
-    remedy = (
-        "Report the honest score: split with `make_split(data, policy)`, or cross-validate with `PolicyCV(policy)`."
-    )
+    remedy = "Report the score of a split that obeys the policy"
+    resplits = True
     expectation = "ExpectSplitsToNotInflateScores"
     needs = ("target",)
 
@@ -166,12 +165,10 @@ def _summary(task: Task, gap: _Gap, held_out: str, broken: bool) -> str:
     )
     if gap.found and trial.distinctive:
         sentence += (
-            f" {listing(trial.distinctive)} {verb(len(trial.distinctive), 'tells', 'tell')} most where a row is from."
+            f" {listing(trial.distinctive)} {verb(len(trial.distinctive), 'differs', 'differ')} most between groups."
         )
     elif not (gap.found or gap.unsure):
-        sentence += " That is too little to lay on the split." if broken else " The split obeys the policy."
-    if trial.sampled:
-        sentence += f" Scored on {count(trial.rows, 'row')} of {task.splits.rows:,}, in runs of neighbours."
+        sentence += " A gap this small may be chance." if broken else " The split obeys the policy."
     return sentence
 
 

@@ -12,6 +12,7 @@ import polars as pl
 from sensorleak_dagster.checks.models.scoring import MOST_GIVEN_FOLDS, CannotScore, Score, Task, as_numbers
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.numeric import evenly
+from sensorleak_dagster.dataset.sampling import collect_sample
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.dataset.stretches import neighbourhoods
 from sensorleak_dagster.errors import LeakageInputError
@@ -46,13 +47,10 @@ class Trial:
     train: Score
     clusters: Array
     distinctive: list[str]
-    rows: int
-    sampled: bool
 
 
 def run_trial(task: Task, goals: tuple[str, ...], trials: int) -> Trial:
     """Score in the three ways, with one of `trials` equal parts of the time that the check may take."""
-    splits = task.splits
     policy = _normalized_policy(task, goals)
     most = _affordable_rows(task, trials)
     rows = _sample(task, policy, most)
@@ -78,17 +76,7 @@ def run_trial(task: Task, goals: tuple[str, ...], trials: int) -> Trial:
     clusters = _clusters(splitter.roles, honest)
     distinctive = _distinctive(rows.select(task.features)[np.concatenate([fold[1] for fold in honest])], clusters)
     train_score = task.score(labels, [seen], [results[0][1]])
-    return Trial(
-        goals,
-        given_score,
-        random_score,
-        honest_score,
-        train_score,
-        clusters,
-        distinctive,
-        rows.height,
-        splits.rows > most,
-    )
+    return Trial(goals, given_score, random_score, honest_score, train_score, clusters, distinctive)
 
 
 def _normalized_policy(task: Task, goals: tuple[str, ...]) -> Policy:
@@ -133,7 +121,7 @@ def _sample(task: Task, policy: Policy, most: int) -> pl.DataFrame:
             placed, units, order = placed.with_columns(**square), list(square), [policy.lat, policy.lon, *order]
         drawn = neighbourhoods(splits, placed, units, order, most)
         rows = rows.join(splits.engine.upload(drawn), on=[PARTITION, ROW], how="semi")
-    return splits.collect(rows).sort(splits.table_order)
+    return collect_sample(splits, rows, thinned=splits.rows > most).sort(splits.table_order)
 
 
 def _stream_order(splits: Splits) -> list[str]:

@@ -20,6 +20,7 @@ from sensorleak_dagster.checks.counting import (
 from sensorleak_dagster.checks.roles.spatial_proximity.distances import Sites, compare, facing
 from sensorleak_dagster.checks.roles.spatial_proximity.sites import SiteBands
 from sensorleak_dagster.dataset.layout import PARTITION, Pair, among
+from sensorleak_dagster.dataset.sampling import survey_side
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.inputs.engines import first_rows
 from sensorleak_dagster.inputs.tables import ROW
@@ -48,7 +49,8 @@ class SpatialProximity(Check):
     kind = "goal"
     goal = "new_locations"
     claim = "no held-out row lies within the radius of a train row"
-    remedy = 'Hold out whole regions with a buffer: `make_split(data, policy)` with the goal "new_locations".'
+    remedy = "Hold out whole regions with a buffer"
+    resplits = True
     expectation = "ExpectSplitsToBeSpatiallySeparated"
     needs = ("lat", "lon")
     reads_features = False
@@ -139,7 +141,7 @@ class _Search(SiteBands):
         splits = self.splits
         pair = near[-1].pair if near else splits.pairs[-1]
         train, heldout = (
-            splits.sample_side(partitions, *self.place, rows=10 * CHART_SITES).drop_nulls()
+            survey_side(splits, partitions, *self.place, rows=10 * CHART_SITES).drop_nulls()
             for partitions in (pair.train, pair.heldout)
         )
         layers: list[tuple[str, Tone, pl.DataFrame]] = [("train", "train", train)]

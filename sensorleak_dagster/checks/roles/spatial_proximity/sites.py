@@ -11,6 +11,7 @@ import polars as pl
 from sensorleak_dagster.checks.counting import ROWS
 from sensorleak_dagster.checks.roles.spatial_proximity.distances import Sites
 from sensorleak_dagster.dataset.layout import PARTITION
+from sensorleak_dagster.dataset.sampling import survey
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats import geo
 
@@ -40,7 +41,7 @@ class SiteBands:
     def _inner_edges(self) -> Sequence[float]:
         if self.splits.in_memory or self.splits.rows <= MOST_SITES_AT_ONCE:
             return []
-        sample = self.splits.sample(self.lat, self.lon, rows=_SAMPLE_ROWS)
+        sample = survey(self.splits, self.lat, self.lon, rows=_SAMPLE_ROWS)
         # Each site that was drawn only once stands for the many that were not drawn.
         rare = sample.select(self.lat, self.lon).drop_nulls().unique(keep="none")
         bands = math.ceil(rare.height / sample.height * self.splits.rows / MOST_SITES_AT_ONCE)

@@ -17,13 +17,16 @@ from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.counting import ROWS
 from sensorleak_dagster.checks.rows.hidden_groups.groupings import Grouping, groupings
 from sensorleak_dagster.checks.rows.hidden_groups.marks import Encounters, marks, share
-from sensorleak_dagster.checks.rows.matches import crosses, is_heldout, sampling_note
+from sensorleak_dagster.checks.rows.matches import crosses, is_heldout
 from sensorleak_dagster.checks.rows.points import as_points, point_features
 from sensorleak_dagster.checks.spanning import GROUP, Spanning
+from sensorleak_dagster.dataset.kinds import Kind
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.numeric import evenly
+from sensorleak_dagster.dataset.sampling import random_rows
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.dataset.targets import target_of
+from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.stats.arrays import Array, codes
 from sensorleak_dagster.stats.evidence import FALSE_ALARMS
 from sensorleak_dagster.wording import count, listing, quote
@@ -61,17 +64,23 @@ class HiddenGroups(Check):
     kind = "sign"
     claim = "no undeclared subject or device is on both sides"
     remedy = (
-        "If the model must work for new ones, put the group in a column, name it in `entity`, and split with "
-        "`make_split(data, policy)`. If it is a plain category, list it in `ignore`."
+        "If it is a plain category, list it in `ignore`. If the model must work for new groups, put the group in a "
+        "column, name it in `entity`, and split again"
     )
+    resplits = True
     expectation = "ExpectSplitsToShareNoHiddenGroups"
+    can_hide_in = (Kind.NUMBER, Kind.WINDOW, Kind.OPAQUE)
+
+    def exemption(self, policy: Policy) -> str | None:
+        return "This is allowed, as the only goal is `future`." if policy.goals == ("future",) else None
 
     def measure(self, splits: Splits) -> Measurement:
         if not point_features(splits):
-            return Measurement(found=False, summary="The table has no numeric feature that could give a group away.")
+            summary = "The table has no numeric feature that could give a group away."
+            return Measurement(found=False, applies=False, summary=summary)
         search = _Search(splits)
         tried = search.groupings[:MOST_GROUPINGS]
-        note = sampling_note(splits, search.sample.height)
+        note = ""
         if len(tried) < len(search.groupings):
             note += f" The likeliest {len(tried)} of {len(search.groupings):,} possible groupings were tried."
         seen = [each for grouping in tried if (each := search.recognition(grouping))]
@@ -83,11 +92,11 @@ class HiddenGroups(Check):
                 if tried
                 else "No undeclared column could name subjects or devices."
             )
-            return Measurement(found=False, summary=summary + note, exact=not note)
+            return Measurement(found=False, applies=bool(tried), summary=summary + note, exact=not note)
 
         # An attribute of a subject, such as a height, is recognized a little less often than the subject is.
         found.sort(key=lambda each: (not each.grouping.named, each.chance_share - each.own_share))
-        best, goals = found[0], splits.policy.goals
+        best = found[0]
         spanning = _spanning(splits, best.grouping)
         summary = (
             f"{count(spanning.groups, 'group')} in {best.label} {spanning.predicate}, and the features give them away: "
@@ -100,7 +109,6 @@ class HiddenGroups(Check):
             affected=spanning.affected,
             columns=[best.grouping.column],
             metrics={"shared_groups": spanning.groups, "own_share": best.own_share, "chance_share": best.chance_share},
-            excuse="This is allowed, as the only goal is `future`." if goals == ("future",) else None,
             exact=not note,
             details=spanning.details,
             chart=lambda: _chart(best),
@@ -121,7 +129,7 @@ class _Search:
         roles = {column for column, role in policy.role_columns.items() if role != "row_id"}
         taken = {policy.split, policy.fold, *roles, *(policy.ignore or ()), *splits.unshared}
         undeclared = [column for column in splits.tables[0].columns if column not in taken]
-        self.sample = splits.sample(*undeclared, *self.needed, rows=SAMPLE_ROWS)
+        self.sample = random_rows(splits, *undeclared, *self.needed, rows=SAMPLE_ROWS)
         self.groupings = groupings(self.sample.select(undeclared))
 
     def recognition(self, grouping: Grouping) -> _Recognition | None:
@@ -179,7 +187,7 @@ class _Search:
         if grouping.pattern:
             where = nw.col(column).str.contains(rf"(?:{'|'.join(map(re.escape, chosen))})(?:\D|$)")
         size = splits.collect(splits.frame(column).filter(where).select(nw.len())).item()
-        rows = splits.sample(column, *self.needed, rows=2 * SAMPLE_ROWS, where=where, of=size)
+        rows = random_rows(splits, column, *self.needed, rows=2 * SAMPLE_ROWS, where=where, of=size)
         return rows.filter(grouping.groups.is_in(chosen))
 
 

@@ -15,12 +15,13 @@ from sensorleak_dagster.checks.rows.matches import (
     first_matches,
     is_heldout,
     match_table,
-    sampling_note,
 )
 from sensorleak_dagster.checks.rows.shared_samples.runs import shared_runs
+from sensorleak_dagster.dataset.kinds import Kind
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.numeric import evenly
 from sensorleak_dagster.dataset.raw_windows import SHORTEST_RUN, channels, values_per_row, window_columns
+from sensorleak_dagster.dataset.sampling import random_rows
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.evidence import FALSE_ALARMS
@@ -45,36 +46,37 @@ class SharedSamples(Check):
     claim = "no held-out window holds raw samples of a train window"
     remedy = "Split the recordings first, by entity or by time, and then cut each side into windows."
     expectation = "ExpectSplitWindowsToShareNoSamples"
+    can_hide_in = (Kind.WINDOW, Kind.OPAQUE)
     looks_back = True
 
     def measure(self, splits: Splits) -> Measurement:
         if not (windows := window_columns(splits)):
             summary = "The table holds no raw windows, as lists or as numbered columns, that could share samples."
-            return Measurement(found=False, summary=summary, metrics={"longest_overlap": 0})
+            return Measurement(found=False, applies=False, summary=summary, metrics={"longest_overlap": 0})
         every = [column for columns in windows for column in columns]
-        rows = splits.sample(*every, rows=MOST_VALUES // values_per_row(splits, every))
+        rows = random_rows(splits, *every, rows=MOST_VALUES // values_per_row(splits, every))
         series = [(columns, channel) for columns in windows for channel in channels(rows.select(columns))]
         found = [overlaps for each in series if (overlaps := _search(splits, rows, *each, FALSE_ALARMS / len(series)))]
-        note = sampling_note(splits, rows.height)
         if not found:
             summary = (
                 f"No {splits.heldout_name} row shares a run of {SHORTEST_RUN} or more samples with "
                 f"{splits.train_row} in {listing(map(_label, windows))}, beyond what chance or repetition explains."
             )
-            return Measurement(found=False, summary=summary + note, metrics={"longest_overlap": 0}, exact=not note)
+            return Measurement(found=False, summary=summary, metrics={"longest_overlap": 0})
         matches = first_matches([each.matches for each in found])
+        affected = affected_by(splits, matches, *[rows[PARTITION].to_numpy()] * 2)
         longest = int(matches["shared_samples"].to_numpy().max())
         summary = (
-            f"{share_of_heldout(splits, matches.height)} {verb(matches.height, 'shares', 'share')} up to {longest:,} "
-            f"samples with {splits.train_row} in {listing(dict.fromkeys(_label(each.columns) for each in found))}."
+            f"{share_of_heldout(splits, matches.height, affected.out_of)} {verb(matches.height, 'shares', 'share')} "
+            f"up to {longest:,} samples with {splits.train_row} in "
+            f"{listing(dict.fromkeys(_label(each.columns) for each in found))}."
         )
         return Measurement(
             found=True,
-            summary=summary + note,
-            affected=affected_by(splits, matches),
+            summary=summary,
+            affected=affected,
             columns=list(dict.fromkeys(column for each in found for column in each.columns)),
             metrics={"longest_overlap": longest},
-            exact=not note,
             details=details_of(splits, matches),
             chart=lambda: _chart(found[0]),
         )

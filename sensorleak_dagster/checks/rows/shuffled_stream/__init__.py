@@ -1,5 +1,6 @@
 """A recording without a time column whose rows were dealt out to the splits one by one."""
 
+from dataclasses import replace
 from functools import partial
 
 import narwhals as nw
@@ -9,9 +10,10 @@ import polars as pl
 from sensorleak_dagster.charts import Plot, Trace
 from sensorleak_dagster.checks.base import Check, Details, Measurement
 from sensorleak_dagster.checks.counting import count_affected, gather_details, share_of_heldout
-from sensorleak_dagster.checks.rows.matches import affected_by, details_of, first_matches, match_table, sampling_note
+from sensorleak_dagster.checks.rows.matches import affected_by, details_of, first_matches, match_table
 from sensorleak_dagster.checks.rows.points import point_features
 from sensorleak_dagster.checks.rows.shuffled_stream.seams import Seams
+from sensorleak_dagster.dataset.kinds import Kind
 from sensorleak_dagster.dataset.layout import PARTITION, Pair
 from sensorleak_dagster.dataset.numeric import as_array
 from sensorleak_dagster.dataset.splits import Splits
@@ -27,26 +29,26 @@ class ShuffledStream(Check):
     name = "shuffled_stream"
     kind = "sign"
     claim = "the splits do not interleave along a recording that has no time column"
-    remedy = (
-        "Hold out whole stretches: add the row's position or time as a column, name it in `time`, and split with "
-        "`make_split(data, policy)`."
-    )
+    remedy = "Add the row's position or time as a column, name it in `time`, and hold out whole stretches"
+    resplits = True
     expectation = "ExpectSplitsToNotInterleave"
+    can_hide_in = (Kind.NUMBER, Kind.WINDOW, Kind.OPAQUE)
 
     def measure(self, splits: Splits) -> Measurement:
         if splits.policy.time:
-            return Measurement(found=False, summary="The rows have times, so `temporal_order` judges their order.")
+            summary = "The rows have times, so `temporal_order` judges their order."
+            irrelevant = dict.fromkeys(splits.features, "the times give the order")
+            return Measurement(found=False, applies=False, summary=summary, irrelevant=irrelevant)
         if not point_features(splits):
-            return Measurement(
-                found=False, summary="The table has no numeric feature that could run on from row to row."
-            )
+            summary = "The table has no numeric feature that could run on from row to row."
+            return Measurement(found=False, applies=False, summary=summary)
         seams = Seams(splits)
-        note = sampling_note(splits, seams.rows.height)
+        note = ""
         following = seams.following() if seams.interleave() else None
         if not (following and following.columns):
             summary = _clean_summary(seams, interleave=following is not None)
             metrics = {"nearer_share": following.share} if following else {}
-            return Measurement(found=False, summary=summary + note, metrics=metrics, exact=not note)
+            return Measurement(found=False, summary=summary, metrics=metrics)
 
         details: Details
         if seams.one_table:
@@ -57,11 +59,14 @@ class ShuffledStream(Check):
             )
         else:
             matches = first_matches([match_table(seams.rows, seams.own, seams.other)])
-            affected, details = affected_by(splits, matches), details_of(splits, matches)
-            note = f" The tables were fitted together by their values, for a sample of {len(seams.tried):,} rows."
+            partitions = seams.rows[PARTITION].to_numpy()
+            affected = replace(affected_by(splits, matches, partitions[seams.tried], partitions), seen_share=1)
+            details = details_of(splits, matches)
+            note = " The tables were fitted together by their values."
         summary = (
             f"The rows follow each other closely in {listing(following.columns, 3)}, as in a recording, and "
-            f"{share_of_heldout(splits, affected.rows)} {verb(affected.rows, 'is', 'are')} next to {splits.train_row}."
+            f"{share_of_heldout(splits, affected.rows, affected.out_of)} {verb(affected.rows, 'is', 'are')} "
+            f"next to {splits.train_row}."
         )
         return Measurement(
             found=True,

@@ -15,6 +15,7 @@ from sensorleak_dagster.checks.rows.matches import crosses, is_heldout
 from sensorleak_dagster.checks.rows.points import Points, as_points, nearest, point_features
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.numeric import centred, evenly
+from sensorleak_dagster.dataset.sampling import collect_sample
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.dataset.targets import target_of
 from sensorleak_dagster.inputs.tables import ROW
@@ -59,7 +60,8 @@ class Seams:
         labels = [self._target.name] if self._target else []
         frame = splits.frame(ROW, *stream, *labels, *self._features)
         taken, stretch = self._choose_stretches()
-        self.rows = splits.collect(frame.filter(taken)).sort(*stream, *splits.table_order)
+        rows = collect_sample(splits, frame.filter(taken), thinned=splits.rows > STRETCHES * STRETCH_ROWS)
+        self.rows = rows.sort(*stream, *splits.table_order)
         self._partitions = self.rows[PARTITION].to_numpy()
         self._streams = self._classes = codes(*self.rows.select(stretch, *stream))
         if self._target and self._target.kind == "classes":
