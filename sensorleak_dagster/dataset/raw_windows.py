@@ -46,10 +46,23 @@ def values_per_row(splits: Splits, columns: Sequence[str]) -> int:
     return max(sum(sizes.get(column, 1) for column in columns), 1)
 
 
-def channels(rows: pl.DataFrame) -> Iterator[Array]:
-    """A matrix of windows by samples for each channel. Time runs along an array's longest axis."""
-    array = as_matrix(rows) if rows.width > 1 else as_array(rows.to_series())
-    array = np.moveaxis(array, 1 + int(np.argmax(array.shape[1:])), -1)
-    if array.shape[-1] >= SHORTEST_RUN:
-        for channel in np.ndindex(array.shape[1:-1]):
-            yield np.ascontiguousarray(array[:, *channel])
+def window_label(columns: Sequence[str]) -> str:
+    """The name of one of `window_columns` in a sentence."""
+    return columns[0] if len(columns) == 1 else f"{columns[0]} … {columns[-1]}"
+
+
+def window_array(rows: pl.DataFrame) -> Array:
+    """Collected rows of one of `window_columns`, with an axis for the rows and one for each level of a window."""
+    return as_matrix(rows) if rows.width > 1 else as_array(rows.to_series())
+
+
+def channels(windows: Array, time_axis: int) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """Each channel's index, and a view of it as rows by steps. Nothing tells which axis is time: try each."""
+    windows = np.moveaxis(windows, time_axis, -1)
+    return ((index, windows[:, *index]) for index in np.ndindex(windows.shape[1:-1]))
+
+
+def channel_label(columns: Sequence[str], index: Sequence[int], time_axis: int) -> str:
+    """A channel as NumPy would pick it from one window, such as `X[:, 3]`."""
+    parts = [*map(str, index[: time_axis - 1]), ":", *map(str, index[time_axis - 1 :])]
+    return window_label(columns) + (f"[{', '.join(parts)}]" if index else "")

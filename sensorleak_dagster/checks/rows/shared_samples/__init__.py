@@ -20,7 +20,14 @@ from sensorleak_dagster.checks.rows.shared_samples.runs import shared_runs
 from sensorleak_dagster.dataset.kinds import Kind
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.numeric import evenly
-from sensorleak_dagster.dataset.raw_windows import SHORTEST_RUN, channels, values_per_row, window_columns
+from sensorleak_dagster.dataset.raw_windows import (
+    SHORTEST_RUN,
+    channels,
+    values_per_row,
+    window_array,
+    window_columns,
+    window_label,
+)
 from sensorleak_dagster.dataset.sampling import random_rows
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.arrays import Array
@@ -55,12 +62,18 @@ class SharedSamples(Check):
             return Measurement(found=False, applies=False, summary=summary, metrics={"longest_overlap": 0})
         every = [column for columns in windows for column in columns]
         rows = random_rows(splits, *every, rows=MOST_VALUES // values_per_row(splits, every))
-        series = [(columns, channel) for columns in windows for channel in channels(rows.select(columns))]
+        series = [
+            (columns, np.ascontiguousarray(channel))
+            for columns in windows
+            for array in [window_array(rows.select(columns))]
+            for _, channel in channels(array, 1 + int(np.argmax(array.shape[1:])))
+            if channel.shape[1] >= SHORTEST_RUN
+        ]
         found = [overlaps for each in series if (overlaps := _search(splits, rows, *each, FALSE_ALARMS / len(series)))]
         if not found:
             summary = (
                 f"No {splits.heldout_name} row shares a run of {SHORTEST_RUN} or more samples with "
-                f"{splits.train_row} in {listing(map(_label, windows))}, beyond what chance or repetition explains."
+                f"{splits.train_row} in {listing(map(window_label, windows))}, beyond what chance or repetition explains."
             )
             return Measurement(found=False, summary=summary, metrics={"longest_overlap": 0})
         matches = first_matches([each.matches for each in found])
@@ -69,7 +82,7 @@ class SharedSamples(Check):
         summary = (
             f"{share_of_heldout(splits, matches.height, affected.out_of)} {verb(matches.height, 'shares', 'share')} "
             f"up to {longest:,} samples with {splits.train_row} in "
-            f"{listing(dict.fromkeys(_label(each.columns) for each in found))}."
+            f"{listing(dict.fromkeys(window_label(each.columns) for each in found))}."
         )
         return Measurement(
             found=True,
@@ -96,13 +109,9 @@ def _search(
     runs = runs.sort("samples", "heldout", "train", "shift", descending=[True, False, False, False])
     own, other = runs["heldout"].to_numpy(), runs["train"].to_numpy()
     matches = match_table(
-        rows, own, other, window=pl.lit(_label(columns)), shared_samples=runs["samples"], shift=runs["shift"]
+        rows, own, other, window=pl.lit(window_label(columns)), shared_samples=runs["samples"], shift=runs["shift"]
     )
     return _Overlaps(columns, matches, windows[[own[0], other[0]]])
-
-
-def _label(columns: list[str]) -> str:
-    return columns[0] if len(columns) == 1 else f"{columns[0]} … {columns[-1]}"
 
 
 def _chart(overlaps: _Overlaps) -> Plot:
