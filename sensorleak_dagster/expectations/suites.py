@@ -1,13 +1,12 @@
 """A whole policy as one expectation, as a suite, or as a stored checkpoint."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from great_expectations import Checkpoint, ExpectationSuite, ValidationDefinition
 from great_expectations.checkpoint.actions import UpdateDataDocsAction, ValidationAction
 from great_expectations.core.batch_definition import BatchDefinition
 from great_expectations.data_context.data_context.abstract_data_context import AbstractDataContext
-from great_expectations.data_context.store.store import Store
 from great_expectations.expectations.metadata_types import FailureSeverity
 
 from sensorleak_dagster.auditing import choose_checks
@@ -15,6 +14,7 @@ from sensorleak_dagster.checks.base import Check
 from sensorleak_dagster.checks.catalog import CHECKS
 from sensorleak_dagster.expectations.generated import EXPECTATIONS, PolicyFields
 from sensorleak_dagster.expectations.metrics import Request
+from sensorleak_dagster.expectations.stored import RequirePlugin
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.render.text import not_run_line
 
@@ -63,32 +63,7 @@ def build_leakage_checkpoint(
     `actions` default to updating Data Docs.
     """
     suite = build_leakage_suite(policy, name=name, checks=checks)
-    register_plugin(context)
     validation = ValidationDefinition(name=name, data=batch_definition, suite=suite)
     actions = [UpdateDataDocsAction(name="update Data Docs")] if actions is None else actions
     checkpoint = Checkpoint(name=name, validation_definitions=[validation], actions=[RequirePlugin(), *actions])
     return context.checkpoints.add_or_update(checkpoint)
-
-
-def register_plugin(context: AbstractDataContext) -> None:
-    """Make GX import this package whenever it opens the project.
-
-    GX drops expectations that it does not know from a stored suite, and then passes the rest. A store is the one
-    thing in a project's configuration whose module it imports at once.
-    """
-    if "sensorleak" not in context.stores:
-        context.add_store("sensorleak", {"module_name": __package__, "class_name": PluginLoader.__name__})  # type: ignore[typeddict-item]
-
-
-class PluginLoader(Store):
-    """Stores nothing: see `register_plugin`."""
-
-
-class RequirePlugin(ValidationAction):
-    """Does nothing. Where this package was not imported, GX refuses the checkpoint and quotes this `type`."""
-
-    type: Literal["import sensorleak_dagster.expectations first"] = "import sensorleak_dagster.expectations first"
-    name: str = "require the leakage expectations"
-
-    def run(self, checkpoint_result: Any, action_context: Any = None) -> dict[str, Any]:
-        return {}

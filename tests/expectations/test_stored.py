@@ -37,17 +37,55 @@ def context(tmp_path):
     return gx.get_context(mode="file", project_root_dir=tmp_path)
 
 
-def run_without_import(folder):
-    script = """
-import great_expectations as gx, pandas as pd
-context = gx.get_context(mode="file", project_root_dir=".")
-context.suites.get("leakage").save()
-result = context.checkpoints.get("leakage").run({"dataframe": pd.read_parquet("data.parquet")})
-print(result.success, *(len(each.results) for each in result.run_results.values()))
-"""
+def run_without_import(script, folder):
+    """Gives the lines that the script prints."""
     readings().to_parquet(folder / "data.parquet")
-    (folder / "run.py").write_text(script)
-    return subprocess.run([sys.executable, "run.py"], cwd=folder, capture_output=True, text=True)
+    (folder / "run.py").write_text(f"import great_expectations as gx, pandas as pd\n{script}")
+    done = subprocess.run([sys.executable, "run.py"], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def mixed_suite(name):
+    return gx.ExpectationSuite(name, [gx.expectations.ExpectColumnToExist(column="split"), disjoint()])
+
+
+def disjoint():
+    return sle.ExpectSplitsToHaveDisjointEntities(entity="sensor")
+
+
+def plain_suite(context):
+    return context.suites.add(gx.ExpectationSuite("leakage", [gx.expectations.ExpectColumnToExist(column="split")]))
+
+
+def saved(context):
+    suite = plain_suite(context)
+    suite.expectations.append(disjoint())
+    suite.save()
+
+
+def validation(context):
+    frames = context.data_sources.add_pandas("pandas").add_dataframe_asset("frame")
+    whole = frames.add_batch_definition_whole_dataframe("all")
+    return gx.ValidationDefinition(name="leakage", data=whole, suite=mixed_suite("leakage"))
+
+
+def after_opening_another_project(context):
+    gx.get_context(mode="ephemeral")
+    context.suites.add(mixed_suite("leakage"))
+
+
+WAYS_TO_STORE = {
+    "add": lambda context: context.suites.add(mixed_suite("leakage")),
+    "add_or_update": lambda context: [plain_suite(context), context.suites.add_or_update(mixed_suite("leakage"))],
+    "add_expectation": lambda context: plain_suite(context).add_expectation(disjoint()),
+    "save": saved,
+    "validation": lambda context: context.validation_definitions.add_or_update(validation(context)),
+    "checkpoint": lambda context: context.checkpoints.add_or_update(
+        gx.Checkpoint(name="leakage", validation_definitions=[validation(context)])
+    ),
+    "not_current": after_opening_another_project,
+}
 
 
 def test_a_stored_suite_keeps_its_meaning(context, validate, tmp_path):
@@ -105,18 +143,49 @@ def test_building_a_checkpoint_again_replaces_it(context, frames):
     assert len(context.checkpoints.all()) == 1
 
 
-def test_a_project_imports_the_package_by_itself(context, frames, tmp_path):
+def test_however_it_was_stored_a_suite_is_refused_or_whole_without_the_import(tmp_path):
+    for way, store in WAYS_TO_STORE.items():
+        store(gx.get_context(mode="file", project_root_dir=tmp_path / way))
+        assert "sensorleak" in yaml.safe_load((tmp_path / way / "gx/great_expectations.yml").read_text())["stores"]
+        gx.get_context(mode="file", project_root_dir=tmp_path / f"copy_of_{way}")
+        shutil.copy(tmp_path / way / "gx/expectations/leakage.json", tmp_path / f"copy_of_{way}/gx/expectations")
+    # The copies come first, since opening one of the other projects imports the package for good.
+    script = f"""
+for way in {list(WAYS_TO_STORE)}:
+    try:
+        gx.get_context(mode="file", project_root_dir="copy_of_" + way).suites.get("leakage")
+    except Exception as error:
+        print("import sensorleak_dagster.expectations first" in str(error))
+for way in {list(WAYS_TO_STORE)}:
+    context = gx.get_context(mode="file", project_root_dir=way)
+    context.suites.get("leakage").save()
+    batch = context.data_sources.pandas_default.read_parquet("data.parquet")
+    print(*sorted(result.success for result in batch.validate(context.suites.get("leakage")).results))
+"""
+    assert run_without_import(script, tmp_path) == ["True"] * len(WAYS_TO_STORE) + ["False True"] * len(WAYS_TO_STORE)
+
+
+def test_a_built_checkpoint_runs_without_the_import(context, frames, tmp_path):
     sle.build_leakage_checkpoint(context, frames, POLICY, checks=["temporal_order", "entity_overlap"], actions=[])
-    done = run_without_import(tmp_path)
-    assert done.stdout.split() == ["False", "2"], done.stderr
+    script = """
+checkpoint = gx.get_context(mode="file", project_root_dir=".").checkpoints.get("leakage")
+result = checkpoint.run({"dataframe": pd.read_parquet("data.parquet")})
+print(result.success, *(len(each.results) for each in result.run_results.values()))
+"""
+    assert run_without_import(script, tmp_path) == ["False 2"]
 
 
-def test_a_checkpoint_moved_to_another_project_is_refused_without_the_import(context, frames, tmp_path):
-    sle.build_leakage_checkpoint(context, frames, POLICY, actions=[])
-    path = tmp_path / "gx/great_expectations.yml"
-    project = yaml.safe_load(path.read_text())
-    del project["stores"]["sensorleak"]
-    path.write_text(yaml.safe_dump(project))
-    done = run_without_import(tmp_path)
-    assert done.returncode != 0
-    assert "import sensorleak_dagster.expectations first" in done.stderr.splitlines()[-1]
+def test_a_suite_with_a_check_of_a_later_release_is_refused(context, tmp_path):
+    context.suites.add(mixed_suite("leakage"))
+    file = tmp_path / "gx/expectations/leakage.json"
+    file.write_text(file.read_text().replace(disjoint().expectation_type, "expect_something_new"))
+    with pytest.raises(gx.exceptions.ExpectationNotFoundError, match="expect_something_new"):
+        context.suites.get("leakage")
+
+
+def test_a_project_changes_only_when_it_stores_a_leakage_expectation(context, validate, tmp_path):
+    plain_suite(context)
+    validate(mixed_suite("unsaved"), readings())
+    assert [
+        file for file in (tmp_path / "gx").rglob("*.*") if file.is_file() and b"sensorleak" in file.read_bytes()
+    ] == []
