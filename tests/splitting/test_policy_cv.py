@@ -1,7 +1,8 @@
 import numpy as np
+import polars as pl
 import pytest
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score, permutation_test_score
 
 from sensorleak_dagster import LeakageInputError, Policy, PolicyCV, audit
 from tests.splitting.cases import offset_subjects
@@ -64,3 +65,55 @@ def test_forward_folds_hold_out_other_entities_in_turn():
 def test_bad_input_is_named(options, inputs, cause):
     with pytest.raises(LeakageInputError, match=cause):
         list(PolicyCV(POLICY, **options).split(inputs))
+
+
+def scaled(inputs):
+    return (inputs - inputs.mean()) / inputs.std()
+
+
+FILTERED = TABLE[TABLE["reading"] > TABLE["reading"].median()].reset_index(drop=True)
+SORTED = TABLE.sort_values("reading", ignore_index=True)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "data"),
+    [
+        pytest.param(FILTERED, TABLE, id="filtered"),
+        pytest.param(FILTERED[X.columns], TABLE, id="filtered, without roles"),
+        pytest.param(FILTERED[X.columns][20:], TABLE, id="filtered, and then one fold"),
+        pytest.param(scaled(FILTERED[X.columns]), TABLE, id="filtered and scaled"),
+        pytest.param(FILTERED[X.columns], TABLE[["subject"]], id="filtered, no common column"),
+        pytest.param(SORTED[X.columns], TABLE, id="sorted"),
+        pytest.param(SORTED["reading"], TABLE, id="sorted series"),
+        pytest.param(scaled(SORTED[X.columns]), TABLE, id="sorted and scaled"),
+        pytest.param(SORTED[X.columns].to_numpy(), TABLE, id="sorted array"),
+        pytest.param(scaled(SORTED[X.columns]).to_numpy("float32"), TABLE, id="sorted and scaled array"),
+        pytest.param(pl.from_pandas(SORTED[X.columns]), pl.from_pandas(TABLE), id="sorted in Polars"),
+    ],
+)
+def test_rows_that_lost_their_index_are_refused(inputs, data):
+    with pytest.raises(LeakageInputError, match="reset_index"):
+        list(PolicyCV(POLICY, 3, data=data).split(inputs))
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(150), slice(90, None)], ids=["all", "first", "last"])
+@pytest.mark.parametrize(
+    "inputs",
+    [X, scaled(X), np.exp(X / 100), X.astype("float32"), X.clip(-1, 1), X.assign(baseline=X["baseline"].shift())],
+)
+def test_transformed_columns_are_still_the_same_rows(inputs, rows):
+    subjects = TABLE["subject"][rows].to_numpy()
+    for train, test in PolicyCV(POLICY, 3, data=TABLE).split(inputs[rows], Y[rows]):
+        assert set(subjects[train]).isdisjoint(subjects[test])
+
+
+def test_shuffled_labels_are_not_taken_for_shuffled_rows():
+    cv = PolicyCV(POLICY, 3, data=TABLE[["subject", "label"]])
+    assert permutation_test_score(LogisticRegression(), X, Y, cv=cv, n_permutations=2)[0] > 0.8
+
+
+def test_nested_forward_folds_start_at_row_0_and_are_accepted():
+    table = panel(hours=60).assign(reading=np.random.default_rng(0).normal(size=1200))
+    cv = PolicyCV(Policy(time="time"), 2, data=table)
+    search = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=cv)
+    assert cross_val_score(search, table[["reading"]], table["reading"] > 0, cv=cv, error_score="raise").min() > 0.9
