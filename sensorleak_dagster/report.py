@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sensorleak_dagster.errors import LeakageInputError, suggest
+from sensorleak_dagster.errors import suggest
 from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.render.text import report_text
-from sensorleak_dagster.wording import quote
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,15 +52,14 @@ class Report:
     def to_html(self, path: str | os.PathLike[str], *, title: str | None = None) -> Path:
         """Write one page that needs no network, and give its absolute path. `title` says what was audited."""
         from sensorleak_dagster.render.html import render
+        from sensorleak_dagster.storage import explaining, open_location, replacing
 
         page = render("page.html", report=self, title=title)
-        file = Path(path).expanduser().absolute()
-        try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(page, encoding="utf-8", errors="replace")
-        except OSError as error:
-            raise LeakageInputError(f"Cannot write the report to {quote(path)}: {error}") from error
-        return file
+        with explaining("Cannot write the report"):
+            files, file = open_location(path)
+            with replacing(files, file) as stream:
+                stream.write(page.encode(errors="replace"))
+        return Path(file)
 
     def _repr_html_(self) -> str:
         from sensorleak_dagster.render.html import render

@@ -14,8 +14,6 @@ from pyarrow import fs
 
 from sensorleak_dagster.errors import LeakageInputError
 
-# Hidden, so that whatever reads a folder of data skips a draft that a killed process left there.
-DRAFT_PREFIX = ".unfinished-"
 # These need no folders, and making one would write to the bucket and to every parent prefix.
 _OBJECT_STORES = ("s3", "gcs")
 
@@ -31,8 +29,11 @@ def open_location(location: str | os.PathLike[str]) -> tuple[fs.FileSystem, str]
 
 
 @contextmanager
-def replacing(files: fs.FileSystem, path: str) -> Iterator[BinaryIO]:
-    """A stream to a draft, which takes the place of `path` only if the block ends without an error."""
+def replacing(files: fs.FileSystem, path: str, draft_prefix: str = ".unfinished-") -> Iterator[BinaryIO]:
+    """A stream to a draft, which takes the place of `path` only if the block ends without an error.
+
+    The draft is hidden by default, so that readers of a data folder skip one that a killed process left there.
+    """
     is_local = isinstance(files, fs.LocalFileSystem)
     if is_local and Path(path).exists() and not Path(path).is_file():
         # A pipe or a device has no content to keep, and must not be replaced by a file.
@@ -43,7 +44,7 @@ def replacing(files: fs.FileSystem, path: str) -> Iterator[BinaryIO]:
         # A symbolic link stays, and the file that it points to is replaced.
         path = Path(os.path.realpath(path)).as_posix()
     folder = path.rpartition("/")[0]
-    draft = f"{folder}/{DRAFT_PREFIX}{uuid4().hex}"
+    draft = f"{folder}/{draft_prefix}{uuid4().hex}"
     if files.type_name not in _OBJECT_STORES:
         files.create_dir(folder or "/")
     try:

@@ -12,7 +12,19 @@ from sensorleak_dagster.cli.options import NAMES, STANDARD_OUTPUT, policy_from, 
 from sensorleak_dagster.errors import LeakageInputError
 
 PASSED, LEAK, COULD_NOT_CHECK, INTERRUPTED = 0, 1, 2, 130
-_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+
+
+class _OutputFile(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if "://" in str(value):
+            self.fail("give a local file, not a URL", param, ctx)
+        # With the value left out, as in `--export train=a.csv test=b.csv`, the first input arrives here.
+        if "=" in str(value) and Path(str(value).partition("=")[2]).expanduser().exists():
+            self.fail(f"{value} names an input. Give the file to write", param, ctx)
+        return Path(str(super().convert(value, param, ctx))).expanduser()
+
+
+_OUTPUT = _OutputFile(dir_okay=False)
 
 
 class _Commands(click.Group):
@@ -77,11 +89,10 @@ def audit(
       sensorleak audit train.parquet test.parquet --policy policy.yaml --html report.html
     """
     from sensorleak_dagster.cli.audit_files import audit_files
-    from sensorleak_dagster.cli.outputs import require_safe
 
-    if json_path and json_path != STANDARD_OUTPUT and flags["policy"]:
-        require_safe(json_path, [".json"], [flags["policy"]])
-    report = audit_files(files, policy_from(flags), checks, json_path=json_path, html=html, export=export)
+    report = audit_files(
+        files, policy_from(flags), checks, policy_file=flags["policy"], json_path=json_path, html=html, export=export
+    )
     leaks = any(finding.status == "leak" for finding in report.findings)
     sys.exit(PASSED if report.passed else LEAK if leaks else COULD_NOT_CHECK)
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sensorleak_dagster.auditing import choose_checks
-from sensorleak_dagster.cli.export import export_leaks
+from sensorleak_dagster.cli.export import FIRST_COLUMNS, export_leaks
 from sensorleak_dagster.cli.likely_columns import likely_columns
 from sensorleak_dagster.cli.options import STANDARD_OUTPUT
-from sensorleak_dagster.cli.outputs import replacing, require_safe
+from sensorleak_dagster.cli.outputs import require_safe, writing
 from sensorleak_dagster.cli.terminal import progress, say, sentence, show_report
 from sensorleak_dagster.dataset.layout import USUAL_LABELS
 from sensorleak_dagster.dataset.splits import Splits
@@ -27,15 +27,21 @@ def audit_files(
     policy: Policy,
     names: list[str] | None,
     *,
+    policy_file: str | None,
     json_path: Path | None,
     html: Path | None,
     export: Path | None,
 ) -> Report:
     data = files[0] if len(files) == 1 else _label(files, policy)
     inputs = [data] if isinstance(data, str) else list(data.values())
-    for output, suffixes in ((html, [".html", ".htm"]), (export, [".csv"])):
+    json_file = None if json_path == STANDARD_OUTPUT else json_path
+    for output, suffixes, opening in (
+        (json_file, [".json"], b'{"passed":'),
+        (html, [".html", ".htm"], b""),
+        (export, [".csv"], ",".join(FIRST_COLUMNS).encode()),
+    ):
         if output:
-            require_safe(output, suffixes, inputs)
+            require_safe(output, suffixes, [*inputs, *filter(None, [policy_file])], opening)
     checks, not_run = choose_checks(policy, names)
 
     with progress() as bar:
@@ -54,9 +60,9 @@ def audit_files(
         show_report(report, likely_columns(splits) if not_run else {})
     with progress() as bar:
         bar.add_task("Writing")
-        if json_path and json_path != STANDARD_OUTPUT:
-            with replacing(json_path) as draft:
-                draft.write_text(f"{_as_json(report)}\n")
+        if json_file:
+            with writing(json_file) as stream:
+                stream.write(f"{_as_json(report)}\n".encode())
         if html:
             report.to_html(html, title=", ".join(Path(location).name for location in inputs))
         if export:

@@ -7,7 +7,7 @@ import polars as pl
 
 from sensorleak_dagster.checks.base import Check
 from sensorleak_dagster.checks.spanning import GROUP
-from sensorleak_dagster.cli.outputs import is_formula, replacing
+from sensorleak_dagster.cli.outputs import is_formula, writing
 from sensorleak_dagster.cli.terminal import say
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.splits import Splits
@@ -17,11 +17,12 @@ from sensorleak_dagster.inputs.tables import ROW, Table
 
 MOST_LINES = 1_000_000
 _PLACE = ["test_split", "test_row"]
+FIRST_COLUMNS = ["check", *_PLACE]
 
 
 def export_leaks(splits: Splits, leaks: list[tuple[Check, Finding]], output: Path) -> None:
     """A check leaves the columns of the others' evidence empty."""
-    parts = [pl.DataFrame(schema=dict.fromkeys(["check", *_PLACE], pl.String))]
+    parts = [pl.DataFrame(schema=dict.fromkeys(FIRST_COLUMNS, pl.String))]
     for check, finding in leaks:
         lines = _lines(splits, check, finding)
         parts.append(lines.with_columns(check=pl.lit(check.name)))
@@ -31,8 +32,8 @@ def export_leaks(splits: Splits, leaks: list[tuple[Check, Finding]], output: Pat
     # The names of the columns are text in a cell too.
     cells = pl.concat([pl.DataFrame({name: [name] for name in table.columns}), table])
     safe = pl.DataFrame([column.str.replace("^", "'").zip_with(is_formula(column), column) for column in cells])
-    with replacing(output) as draft:
-        safe.write_csv(draft, include_header=False)
+    with writing(output) as stream:
+        safe.write_csv(stream, include_header=False)
 
 
 def _lines(splits: Splits, check: Check, finding: Finding) -> pl.DataFrame:

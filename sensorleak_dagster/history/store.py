@@ -1,25 +1,24 @@
 """One key's files. None is ever changed: a writer adds its own, and then deletes only those that it has read."""
 
 import json
-import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
+from functools import partial
 from hashlib import blake2b
-from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import polars as pl
-import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.history.fingerprints import Hashes
 from sensorleak_dagster.history.ledger import SIDES, Ledger, reconcile
+from sensorleak_dagster.storage import explaining, open_location, replacing
 from sensorleak_dagster.wording import quote
 
 FORMAT = 1
@@ -32,6 +31,11 @@ _ABANDONED_AFTER_SECONDS = 3_600
 _MOST_ATTEMPTS = 50
 # Hashes compress only where they repeat, so a dictionary that grows large is soon given up.
 _PARQUET_OPTIONS = {"compression": "zstd", "dictionary_pagesize_limit": 2**16, "write_page_checksum": True}
+_explained = partial(
+    explaining,
+    "Cannot use the history store",
+    "Give a folder or an object-store URL that can be listed, read, written and deleted from.",
+)
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,10 @@ class Store:
         self.key = key
         self._ledgers_read: list[str] = []
         with _explained():
-            is_url = "://" in location
-            self._files, root = fs.FileSystem.from_uri(location if is_url else Path(location).expanduser().absolute())
+            self._files, root = open_location(location)
         # The hash keeps keys apart that differ only in letter case, in punctuation or far from the start.
         digest = blake2b(key.encode(), digest_size=8).hexdigest()
-        self._folder = f"{root.rstrip('/')}/{re.sub('[^A-Za-z0-9]+', '_', key)[:60]}-{digest}"
+        self._folder = f"{root}/{re.sub('[^A-Za-z0-9]+', '_', key)[:60]}-{digest}"
 
     def read_ledger(self) -> Ledger | None:
         """All that finished writers have recorded."""
@@ -90,7 +93,8 @@ class Store:
         sample = pl.DataFrame({"row": rows[:SAMPLED_ROWS]})
         for name in kept - stored:
             self._write(name, sample, {"scoring": {"time": given[name], "rows": len(rows)}})
-        self._delete(stored - kept)
+        # Reading a file first makes sure that it belongs to this key.
+        self._delete(name for name in stored - kept if self._read(name))
 
     def _names(self, pattern: re.Pattern[str], before: float | None = None) -> list[str]:
         with _explained():
@@ -119,36 +123,20 @@ class Store:
                 f"The history of {quote(self.key)} has format {version}, and this release reads up to {FORMAT}. "
                 "Upgrade sensorleak-dagster."
             )
+        if facts.get("key") != self.key:
+            raise LeakageInputError(
+                f"{quote(name)} lies in the history of {quote(self.key)}, but belongs to the key "
+                f"{quote(facts.get('key'))}. Move it out of the folder {quote(self._folder.rpartition('/')[2])}."
+            )
         return pl.DataFrame(rows), facts
 
     def _write(self, name: str, rows: pl.DataFrame, facts: Mapping[str, Any]) -> None:
-        unfinished = f"{self._folder}/unfinished-{uuid4().hex}"
         metadata = {_METADATA: json.dumps({"format": FORMAT, "key": self.key, **facts})}
         table = rows.to_arrow().replace_schema_metadata(metadata)
-        is_local = isinstance(self._files, fs.LocalFileSystem)
-        with _explained():
-            self._files.create_dir(self._folder)
-            pq.write_table(table, unfinished, filesystem=self._files, **_PARQUET_OPTIONS)
-            if is_local:
-                # The file that this one replaces is about to go, so this one must survive a power cut.
-                with Path(unfinished).open("rb+") as file:
-                    os.fsync(file.fileno())
-            self._files.move(unfinished, f"{self._folder}/{name}")
+        with _explained(), replacing(self._files, f"{self._folder}/{name}", draft_prefix="unfinished-") as stream:
+            pq.write_table(table, stream, **_PARQUET_OPTIONS)
 
     def _delete(self, names: Iterable[str]) -> None:
         for name in names:
             with _explained(), suppress(FileNotFoundError):
                 self._files.delete_file(f"{self._folder}/{name}")
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowException) as error:
-        # A URL may hold a secret, and messages end up in logs and pages.
-        cause = re.sub(r"(?<=://)\S*@", "", " ".join(str(error).split()))
-        raise LeakageInputError(
-            f"Cannot use the history store: {cause.rstrip('.')}. Give a folder or an object-store URL that can be "
-            "listed, read, written and deleted from."
-        ) from error

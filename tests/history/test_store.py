@@ -156,3 +156,28 @@ def test_an_object_store_serves_as_a_folder_does(s3):
     assert history.audit(moved(readings(11)), POLICY, key="readings").passed
     with pytest.raises(LeakageInputError, match="Cannot use the history store"):
         History(s3.url("history", bucket="mistyped")).audit(readings(), POLICY, key="readings")
+
+
+def test_every_request_stays_under_the_prefix(s3):
+    history = History(s3.url("team/project/history"))
+    for table in (readings(), moved(readings())):
+        history.audit(table, POLICY, key="readings")
+        history.record_scoring("readings")
+    history.accept("readings")
+    assert {method for method, _ in s3.requests} >= {"GET", "PUT", "DELETE"}
+    assert [each for each in s3.requests if not each[1].startswith("team/project/history/readings-")] == []
+
+
+@pytest.mark.parametrize("kind", ["ledger", "scoring"])
+def test_a_file_of_another_key_is_named_and_left_alone(audit, tmp_path, history, kind):
+    other = History(tmp_path / "other")
+    other.audit(moved(readings()), POLICY, key="pumps")
+    other.record_scoring("pumps")
+    audit(readings())
+    stray = Path(shutil.copy(*files(other, f"{kind}-*"), files(history)[0].parent))
+    with pytest.raises(LeakageInputError, match=f"`{stray.name}`.* belongs to the key `pumps`"):
+        audit(readings())
+    # Two more scorings would push the oldest file out.
+    with pytest.raises(LeakageInputError, match="pumps"):
+        [History(history.location, keep_scorings=2).record_scoring("readings") for _ in range(2)]
+    assert stray.exists()
