@@ -28,14 +28,25 @@ def as_matrix(rows: pl.DataFrame) -> Array:
 
 
 def as_array(column: pl.Series) -> Array:
-    """A column of numbers or nested lists as float64, with one more axis for each level. NaN pads short lists."""
+    """A column of numbers as float64, or of nested lists with one more axis for each level. NaN pads short lists.
+
+    Lists of float32 stay float32. The result may be a read-only view of the column.
+    """
+    return _unpacked(column) if column.dtype.is_nested() else as_matrix(column.to_frame())[:, 0]
+
+
+def _unpacked(column: pl.Series) -> Array:
     if not column.dtype.is_nested():
-        return as_matrix(column.to_frame())[:, 0]
-    lists = column.arr.to_list() if column.dtype == pl.Array else column
-    lengths = lists.list.len().fill_null(0).to_numpy()
-    items = as_array(lists.filter(lengths > 0).explode())
-    array = np.full((len(lengths), lengths.max(initial=0), *items.shape[1:]), np.nan)
-    array[np.arange(array.shape[1]) < lengths[:, None]] = items
+        values = (column if column.dtype == pl.Float32 else column.cast(pl.Float64)).to_numpy()
+        infinite = np.isinf(values)
+        return np.where(infinite, np.nan, values) if infinite.any() else values
+    lengths = (column.arr if column.dtype == pl.Array else column.list).len().fill_null(0).to_numpy()
+    items = _unpacked((column if lengths.all() else column.filter(lengths > 0)).explode(empty_as_null=False))
+    shape = (len(lengths), int(lengths.max(initial=0)), *items.shape[1:])
+    if len(items) == shape[0] * shape[1]:
+        return items.reshape(shape)
+    array = np.full(shape, np.nan, items.dtype)
+    array[np.arange(shape[1]) < lengths[:, None]] = items
     return array
 
 

@@ -63,7 +63,7 @@ class SharedSamples(Check):
         every = [column for columns in windows for column in columns]
         rows = random_rows(splits, *every, rows=MOST_VALUES // values_per_row(splits, every))
         series = [
-            (columns, np.ascontiguousarray(channel))
+            (columns, np.ascontiguousarray(channel, float))
             for columns in windows
             for array in [window_array(rows.select(columns))]
             for _, channel in channels(array, 1 + int(np.argmax(array.shape[1:])))
@@ -73,7 +73,8 @@ class SharedSamples(Check):
         if not found:
             summary = (
                 f"No {splits.heldout_name} row shares a run of {SHORTEST_RUN} or more samples with "
-                f"{splits.train_row} in {listing(map(window_label, windows))}, beyond what chance or repetition explains."
+                f"{splits.train_row} in {listing(map(window_label, windows))}, "
+                "beyond what chance or repetition explains."
             )
             return Measurement(found=False, summary=summary, metrics={"longest_overlap": 0})
         matches = first_matches([each.matches for each in found])
