@@ -32,7 +32,7 @@ CHECK_NAMES = (
     *("score_gap", "permutation_test", "check_fitted", "check_causality", "check_search"),
     *("rewritten_history", "split_churn", "holdout_reuse"),
 )
-_SINGLE_COLUMNS = ("time", "lat", "lon", "window_start", "window_end", "target", "batch")
+_SINGLE_COLUMNS = ("time", "lat", "lon", "window_start", "window_end", "batch", "file")
 _COLUMN_LISTS = ("stream", "features", "ignore", "row_id")
 
 
@@ -70,8 +70,9 @@ class Policy:
     radius_km: float = 1.0
     window_start: str | None = None
     window_end: str | None = None
-    target: str | None = None
+    target: Columns | None = None
     batch: str | None = None
+    file: str | None = None
     features: Columns | None = None
     ignore: Columns | None = None
     known_at: Mapping[str, str] | None = None
@@ -131,7 +132,7 @@ class Policy:
                 return {rename(key): rename(item) for key, item in value.items()}
             return rename(value) if isinstance(value, str) else [renamed(item) for item in value]
 
-        naming = ("split", "fold", "entity", "known_at", *_SINGLE_COLUMNS, *_COLUMN_LISTS)
+        naming = ("split", "fold", "entity", "target", "known_at", *_SINGLE_COLUMNS, *_COLUMN_LISTS)
         return self.replace(**{field: renamed(value) for field, value in self.to_dict().items() if field in naming})
 
     @property
@@ -148,6 +149,15 @@ class Policy:
         return tuple(dict.fromkeys(column for key in self.entity_keys for column in key))
 
     @property
+    def group_keys(self) -> tuple[tuple[str, ...], ...]:
+        """The keys of rows that belong together: those of the entities, and then the batch."""
+        return (*self.entity_keys, (self.batch,)) if self.batch else self.entity_keys
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return _as_tuple(self.target)
+
+    @property
     def stream_columns(self) -> tuple[str, ...]:
         return self.entity_columns if self.stream is None else _as_tuple(self.stream)
 
@@ -156,7 +166,7 @@ class Policy:
         """Each column with a role other than split, fold or feature → that role."""
         roles = {column: role for role in ("row_id", "stream") for column in _as_tuple(getattr(self, role))}
         roles |= {column: "known_at" for column in (self.known_at or {}).values() if column != AFTER_TARGET}
-        roles |= dict.fromkeys(self.entity_columns, "entity")
+        roles |= dict.fromkeys(self.entity_columns, "entity") | dict.fromkeys(self.targets, "target")
         return roles | {getattr(self, role): role for role in reversed(_SINGLE_COLUMNS) if getattr(self, role)}
 
     def _normal_forms(self) -> dict[str, Any]:
@@ -167,6 +177,8 @@ class Policy:
                 forms[name] = tuple(dict.fromkeys(_names(name, getattr(self, name))))
         keys = [_names("entity", key) for key in _as_tuple(self.entity)]
         forms["entity"] = tuple(dict.fromkeys(key[0] if len(key) == 1 else key for key in keys if key)) or None
+        targets = tuple(dict.fromkeys(_names("target", self.target)))
+        forms["target"] = targets[0] if len(targets) == 1 else targets or None
         forms["generalize_to"] = forms.get("generalize_to") or None
         if self.order is not None:
             forms["order"] = tuple(plain_value(_as_tuple(self.order)))

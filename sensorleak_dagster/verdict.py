@@ -10,6 +10,7 @@ from polars.exceptions import PanicException
 
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.coverage import cover
+from sensorleak_dagster.checks.each_target import measure_each_target
 from sensorleak_dagster.checks.roles.temporal_order import TemporalOrder
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
@@ -29,7 +30,7 @@ def run_checks(splits: Splits, checks: Sequence[Check], *, raise_bad_input: bool
     """One finding for each check. A check that fails to run is `unchecked`, and the others go on."""
     for check in checks:
         try:
-            finding = judge(check, check.measurement(splits), splits)
+            finding = judge(check, measure_each_target(check, splits), splits)
         except LeakageInputError as error:
             if raise_bad_input:
                 raise

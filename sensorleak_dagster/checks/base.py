@@ -94,6 +94,8 @@ class Check(ABC):
     reads_features: ClassVar[bool] = True
     # The kinds of feature that can hold this leak. One that the check does not read leaves the finding unchecked.
     can_hide_in: ClassVar[tuple[Kind, ...]] = ()
+    # Whether it is run once for each of several targets. Other checks use the first.
+    each_target: ClassVar[bool] = False
     # Whether a forecaster's first held-out rows rightly show this leak.
     looks_back: ClassVar[bool] = False
 

@@ -34,6 +34,9 @@ def cover(check: Check, seen: Measurement, splits: Splits) -> tuple[Coverage, Ga
     }
     skipped = dict.fromkeys(splits.policy.ignore or (), "listed in `ignore`")
     skipped |= dict.fromkeys(splits.unshared, "not in every split")
+    skipped |= dict.fromkeys(
+        splits.targets[1:] if splits.policy.target in examined else (), "only the first target is used"
+    )
     untested = {}
     for column in (column for column in splits.features if column not in examined):
         kind = kinds.get(column)

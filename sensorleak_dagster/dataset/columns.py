@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import narwhals as nw
 import polars as pl
@@ -37,7 +38,11 @@ class Columns:
         """`tables` maps the words that name each table in messages to the table."""
         self.tables = list(tables.values())
         self.engine = self.tables[0].engine
-        self.policy = policy = self.engine.adapt_policy(policy)
+        policy = self.engine.adapt_policy(policy)
+        self.targets, self.roles = policy.targets, policy.role_columns
+        # A check sees one target at a time, and one item of a target that holds lists. `for_target` gives the others.
+        self.policy = policy.replace(target=self.targets[0]) if len(self.targets) > 1 else policy
+        self.target_item: tuple[int, ...] = ()
         if len(engines := {table.engine.name for table in self.tables}) > 1:
             raise LeakageInputError(f"The splits live in {listing(sorted(engines))}. Put them in one engine.")
         self.in_memory = all(isinstance(table, MemoryTable) for table in self.tables)
@@ -48,7 +53,7 @@ class Columns:
         self._clocks: dict[tuple[str, ...], tuple[Clock, list[str]]] = {}
         named = dict.fromkeys(policy.features or (), "features") | dict.fromkeys(policy.known_at or (), "known_at")
         for where, table in tables.items():
-            for column, role in (named | policy.role_columns).items():
+            for column, role in (named | self.roles).items():
                 require_column(table, column, role, where)
         every = dict.fromkeys(column for table in self.tables for column in table.columns)
         for column in policy.ignore or ():
@@ -86,9 +91,23 @@ class Columns:
     @cached_property
     def _undeclared(self) -> list[str]:
         policy = self.policy
-        taken = {policy.split, policy.fold, *policy.role_columns, *(policy.ignore or ())}
+        taken = {policy.split, policy.fold, *self.roles, *(policy.ignore or ())}
         taken.update(column for table in self.tables for column in table.index_columns)
         return list(dict.fromkeys(column for table in self.tables for column in table.columns if column not in taken))
+
+    def for_target(self, column: str, item: tuple[int, ...]) -> Self:
+        """The same data with another target. Results that read no target stay shared."""
+        other = copy(self)
+        other.policy, other.target_item, other.reads = self.policy.replace(target=column), item, Reads()
+        other._shared = {
+            key: kept for key, kept in self._shared.items() if kept[1].columns.keys().isdisjoint(self.targets)
+        }
+        return other
+
+    def derived(self, name: str, column: str, convert: Callable[[nw.Expr], nw.Expr]) -> str:
+        """Let `frame` give `name`, computed from `column`."""
+        self._recipes.setdefault(name, Recipe(column, lambda _, values: convert(values)))
+        return name
 
     def dtypes(self, *columns: str) -> dict[str, DType]:
         """The normalized type of each column."""

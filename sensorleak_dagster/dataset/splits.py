@@ -149,9 +149,9 @@ class Splits(Columns):
         import warnings
 
         policy, every_row = self.policy, super().frame
-        labels = self.collect(every_row(policy.target)).to_series().to_numpy() if policy.target else None
+        labels = self.collect(every_row(policy.targets[0])).to_series().to_numpy() if policy.target else None
         groups = None
-        if key := next(iter(policy.entity_keys), (policy.batch,) if policy.batch else ()):
+        if key := next(iter(policy.group_keys), ()):
             groups = codes(*self.collect(every_row(*self.ids(*key))))
         # Splitters of other libraries need only the length, which a path or a lazy frame does not have.
         table = data if hasattr(splitter, "policy") or hasattr(data, "shape") else np.empty((self.tables[0].rows, 0))

@@ -25,8 +25,9 @@ class PolicyFields(LeakageExpectation):  # type: ignore[misc]
     radius_km: _SuiteParameter | float = 1.0
     window_start: _SuiteParameter | str | None = None
     window_end: _SuiteParameter | str | None = None
-    target: _SuiteParameter | str | None = None
+    target: _SuiteParameter | Columns | None = None
     batch: _SuiteParameter | str | None = None
+    file: _SuiteParameter | str | None = None
     features: _SuiteParameter | Columns | None = None
     ignore: _SuiteParameter | Columns | None = None
     known_at: _SuiteParameter | Mapping[str, str] | None = None

@@ -26,7 +26,9 @@ def target(values, wrap=lambda frame: frame):
         (ROWS % 40, "numbers"),
         (ROWS % 5 / 4, "numbers"),
         (pd.to_timedelta(ROWS, unit="h"), "numbers"),
-        ([[row, row] for row in ROWS], "other"),
+        ([[row, row] for row in ROWS], "numbers"),
+        (np.eye(3)[ROWS % 3].tolist(), "classes"),
+        ([["a", str(row)] for row in ROWS], "other"),
     ],
 )
 def test_kind(values, kind):

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from sensorleak_dagster.checks.base import Check
+from sensorleak_dagster.dataset.kinds import Kind, features_of
 from sensorleak_dagster.dataset.layout import PARTITION
+from sensorleak_dagster.dataset.numeric import as_array
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
@@ -46,39 +48,48 @@ def finding_of(check: Check, splits: Splits) -> Finding:
 
 @dataclass(frozen=True)
 class Examples:
-    """All rows in table order, as a fitted estimator takes them. `inputs` is a pandas frame."""
+    """All rows in table order, as a fitted estimator takes them. `inputs` is a pandas frame or an array."""
 
     inputs: Any
     labels: Array | None
     partitions: Array
-    named: bool
+    # Set where the estimator was fitted on windows laid flat: a row for each window, or for each step of one.
+    width: int | None = None
 
     def rows_in(self, partitions: tuple[int, ...]) -> Array:
         return np.flatnonzero(np.isin(self.partitions, partitions))
 
     def take(self, rows: Array) -> tuple[Any, Array | None]:
-        """`X` and `y`, the former without names if the estimator was fitted so."""
-        inputs = self.inputs.iloc[rows]
-        return inputs if self.named else inputs.to_numpy(), None if self.labels is None else self.labels[rows]
+        """`X` and `y`."""
+        inputs = self.inputs[rows] if isinstance(self.inputs, np.ndarray) else self.inputs.iloc[rows]
+        inputs = inputs.reshape(-1, self.width) if self.width else inputs
+        return inputs, None if self.labels is None else self.labels[rows].repeat(len(inputs) // len(rows), axis=0)
 
 
 def examples_for(estimator: Any, splits: Splits) -> Examples:
-    target = splits.policy.target
     names = getattr(estimator, "feature_names_in_", None)
     columns = splits.features if names is None else list(names)
-    for table in splits.tables:
-        for column in columns:
-            if column not in table.columns:
-                raise LeakageInputError(
-                    f"The estimator was fitted with the column {listing([column])}, which the data lacks. "
-                    "Give the table that it was fitted from."
-                )
-    if (width := getattr(estimator, "n_features_in_", len(columns))) != len(columns):
+    if absent := [column for table in splits.tables for column in columns if column not in table.columns]:
+        raise LeakageInputError(
+            f"The estimator was fitted with the column {listing(absent[:1])}, which the data lacks. "
+            "Give the table that it was fitted from."
+        )
+    rows = splits.collect(splits.frame(ROW, *columns, *splits.targets)).sort(splits.table_order)
+    labels = [
+        as_array(rows[name]) if rows[name].dtype.is_nested() else rows[name].to_numpy() for name in splits.targets
+    ]
+    y = np.column_stack(labels) if len(labels) > 1 else next(iter(labels), None)
+    partitions, width = rows[PARTITION].to_numpy(), getattr(estimator, "n_features_in_", None)
+    if names is None and columns == features_of(splits, Kind.WINDOW)[:1]:
+        windows = as_array(rows[columns[0]])
+        if width not in (None, windows[0].size, windows.shape[-1]) and width in windows.shape[1:]:
+            windows = np.moveaxis(windows, windows.shape.index(width, 1), -1)
+        return Examples(windows, y, partitions, width if width in (windows[0].size, windows.shape[-1]) else None)
+    if width not in (None, len(columns)):
         raise LeakageInputError(
             f"The estimator was fitted on {count(width, 'column')}, and the features are {listing(columns)}. "
-            "Name its inputs, in their order, in the policy's `features`."
+            "Name its inputs, in their order, in the policy's `features`.",
+            "features",
         )
-    rows = splits.collect(splits.frame(ROW, *columns, *filter(None, [target]))).sort(splits.table_order)
-    labels = rows[target].to_numpy() if target else None
-    named = names is not None or not hasattr(estimator, "n_features_in_")
-    return Examples(rows.select(columns).to_pandas(), labels, rows[PARTITION].to_numpy(), named)
+    inputs = rows.select(columns).to_pandas()
+    return Examples(inputs.to_numpy() if names is None and width else inputs, y, partitions)

@@ -23,6 +23,8 @@ TRAIN, EITHER, NEITHER, RANDOM = "train", "any of them", "none of them", "cannot
 ALL_ROWS, HELDOUT, EARLIER = "all rows", "the held-out rows", "all but the last split"
 _PROBE_ROWS = 200
 _ROUNDING = 1e-9
+# Two fits of a deterministic step on the same rows agree this closely, even if one ran in single precision.
+_SAME_FIT = 1e-5
 
 
 def check_fitted(estimator: Any, data: Any, policy: Policy) -> Finding:
@@ -138,21 +140,26 @@ def _walk(estimator: Any, *inputs: Any) -> Iterator[tuple[str, Any, tuple[Any, .
 def _source(
     own: dict[str, Array], honest: dict[str, Array], again: dict[str, Array], others: dict[str, dict[str, Array]]
 ) -> str:
+    """The rows that gave a step's `own` state, judged by two fits on train and by fits on `others`."""
     noise = {name: distance(honest.get(name), again.get(name)) + _ROUNDING for name in own}
     to_honest = {name: distance(values, honest.get(name)) for name, values in own.items()}
     # Two draws of one random number may be close by luck, which says nothing of a third.
     noise |= {name: np.inf for name, values in own.items() if values.size == 1 and noise[name] > 1e-6}
+    # To pass, a deterministic step must match. Being nearer to an honest fit than to a leaky one is not enough.
+    passing = {name: _SAME_FIT if noise[name] < _SAME_FIT else np.inf for name in own}
     informative: dict[str, dict[str, float]] = {}
     for rows, other in others.items():
         apart = {name: distance(honest.get(name), other.get(name)) for name in own}
         # Only what two fits on train agree on, and a fit on other rows does not, can tell them apart.
         informative[rows] = {name: each for name, each in apart.items() if each > 10 * noise[name]}
-        same = [
-            distance(own[name], other.get(name)) < max(3 * noise[name], apart[name] / 50) for name in informative[rows]
-        ]
-        if 2 * sum(same) > len(same):
+        bounds = {name: max(3 * noise[name], apart[name] / 50) for name in informative[rows]}
+        if rows == EARLIER:
+            bounds = {name: min(bound, passing[name]) for name, bound in bounds.items()}
+        if 2 * sum(distance(own[name], other.get(name)) < bound for name, bound in bounds.items()) > len(bounds):
             return rows
-    near = {name: to_honest[name] < each / 3 for name, each in informative.get(ALL_ROWS, {}).items()}
+    near = {
+        name: to_honest[name] < min(each / 3, passing[name]) for name, each in informative.get(ALL_ROWS, {}).items()
+    }
     if near.get(OUTPUT) or 2 * sum(near.values()) > len(near):
         return TRAIN
     if all(each < 1e-6 for each in to_honest.values()):
@@ -171,7 +178,10 @@ def _measurement(splits: Splits, sources: dict[str, str]) -> Measurement:
     leaks = [f"{matches(rows)} a fit on {rows}, and not one on train." for rows in (ALL_ROWS, HELDOUT) if steps(rows)]
     doubts = []
     if steps(NEITHER):
-        doubts.append(f"{matches(NEITHER)} a fit neither on train nor on all rows: give the data that went into it.")
+        doubts.append(
+            f"{matches(NEITHER)} a fit neither on train nor on all rows, so it may have seen some held-out "
+            "rows. Fit it on train, or give the data that went into it."
+        )
     honest = f"{matches(TRAIN, EITHER)} a fit on train." if steps(TRAIN, EITHER) else ""
     if steps(RANDOM) and steps(TRAIN):
         honest += f" Two fits of {listing(steps(RANDOM))} never agree, so the rest of the pipeline stands for it."

@@ -3,7 +3,7 @@
 import math
 import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from numbers import Real
@@ -57,7 +57,7 @@ def _test(task: Task) -> Measurement:
     splits, policy = task.splits, task.splits.policy
     is_procedure = task.model is not None and not is_estimator(task.model)
     most = PROCEDURE_ROWS if is_procedure else FOREST_ROWS if task.model is None else ESTIMATOR_ROWS
-    keys = [*policy.entity_keys, *([(policy.batch,)] if policy.batch else [])]
+    keys = policy.group_keys
     ids = splits.ids(*(column for key in keys for column in key))
     rows = random_rows(splits, task.target.name, *ids, *task.features, rows=most, where=task.labelled())
     inputs, labels = task.examples(rows)
@@ -94,7 +94,7 @@ def _test(task: Task) -> Measurement:
 
 
 def _labelled_groups(
-    splits: Splits, rows: pl.DataFrame, keys: list[tuple[str, ...]], labels: Array
+    splits: Splits, rows: pl.DataFrame, keys: Sequence[tuple[str, ...]], labels: Array
 ) -> tuple[tuple[str, ...], Array]:
     """The coarsest key whose groups each have one label, with those groups; or else each row by itself."""
     options: list[tuple[tuple[str, ...], Array]] = [((), np.arange(rows.height))]

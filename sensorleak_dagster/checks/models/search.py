@@ -106,8 +106,7 @@ class _Nesting:
                 np.empty((len(rows), 0)) if len(cv.data) == len(rows) else self._read(*cv.policy.role_columns)[rows]
             )
             cv = cv if len(cv.data) == len(rows) else PolicyCV(cv.policy, cv.n_splits, seed=cv.seed)
-        policy = self.splits.policy
-        key = next(iter(policy.entity_keys), [policy.batch] if policy.batch else [])
+        key = next(iter(self.splits.policy.group_keys), ())
         groups = codes(*self._read(*self.splits.ids(*key))[rows]) if key else None
         folds = [(rows[train], rows[test]) for train, test in cv.split(inputs, labels, groups)]
         if not folds:

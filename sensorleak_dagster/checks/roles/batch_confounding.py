@@ -54,6 +54,7 @@ class BatchConfounding(Check):
     )
     expectation = "ExpectLabelsToNotBeConfoundedWithBatches"
     needs = ("batch", "target")
+    each_target = True
 
     def missing_role(self, policy: Policy) -> str | None:
         # That goal is about the batches alone.

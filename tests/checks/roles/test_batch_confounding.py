@@ -75,7 +75,7 @@ def test_what_was_not_examined_is_not_clean():
     label = np.arange(400) % 2
     assert check(np.where(PLATE, PLATE, np.nan), label).status == "unchecked"
     assert check(PLATE, np.full(400, np.nan)).status == "unchecked"
-    assert check(PLATE, [[1, 2]] * 400).status == "unchecked"
+    assert check(PLATE, [["a", "b"]] * 400).status == "unchecked"
     respelt = np.where(PLATE == 3, "p0", np.char.add("P", PLATE.astype(str)))
     assert check(respelt, label, WHOLE_PLATES, generalize_to="new_batches").status == "unchecked"
     with pytest.raises(LeakageInputError, match="needs `target`"):
