@@ -16,7 +16,8 @@ from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.tables import ROW, Table, open_table
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.splitting.reading import read_columns
-from sensorleak_dagster.splitting.splitter import Splitter, dropped_rows
+from sensorleak_dagster.splitting.splitter import dropped_rows
+from sensorleak_dagster.splitting.verifying import verified_split
 from sensorleak_dagster.wording import count, quote
 
 logger = logging.getLogger("sensorleak_dagster")
@@ -49,7 +50,7 @@ def make_split(
         seed: Chooses among equally good splits.
 
     Raises:
-        LeakageInputError: The data cannot meet a goal.
+        LeakageInputError: The data cannot meet a goal, or dropping rows would hide a leak from the audit.
     """
     data = pooled(data) if isinstance(data, Mapping) else data
     table = open_table(data, require_policy(policy))
@@ -79,7 +80,7 @@ def _split_table(
             f"`order` lists {len(names)} labels for {len(shares)} sides. Give three labels with `val_size`, and two "
             "without."
         )
-    sides, dropped = Splitter(*read_columns(table, policy), seed).split(shares, stable=stable)
+    sides, dropped = verified_split(*read_columns(table, policy), shares, seed, stable=stable)
     labels = pl.Series(policy.split, [None, *names], strict=False).gather(sides + 1)
     return SplitLabels(labels, dropped)
 

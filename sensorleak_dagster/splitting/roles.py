@@ -52,7 +52,8 @@ class Roles:
         named = [column for key in self.whole_keys for column in key]
         named += [*policy.entity_columns * (self.timed and self.per_entity), *policy.stream_columns * bool(self.window)]
         needed = dict(zip(columns.ids(*named), named, strict=True))
-        if self.timed:
+        # Under any goal, the audit blocks a row whose time is unknown, since its features could come from the future.
+        if self.timed or (policy.time and policy.on_missing == "unchecked"):
             needed[columns.times(str(policy.time))[1][0]] = str(policy.time)
         if self.located:
             needed.update(zip(columns.coordinates(), (str(policy.lat), str(policy.lon)), strict=True))

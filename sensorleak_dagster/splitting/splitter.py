@@ -16,7 +16,7 @@ from sensorleak_dagster.splitting.purging import purge
 from sensorleak_dagster.splitting.roles import Roles
 from sensorleak_dagster.splitting.stable import stable_sides
 from sensorleak_dagster.stats import geo
-from sensorleak_dagster.stats.arrays import Array
+from sensorleak_dagster.stats.arrays import Array, codes
 from sensorleak_dagster.wording import count, listing, quote
 
 Fold = tuple[Array, Array]
@@ -35,15 +35,16 @@ class _Outcome:
 
 
 class Splitter:
-    """`table` holds the role and feature columns."""
+    """`table` holds the role and feature columns. `together` groups rows that should stay on one side."""
 
-    def __init__(self, table: pl.DataFrame, policy: Policy, seed: int = 0) -> None:
+    def __init__(self, table: pl.DataFrame, policy: Policy, seed: int = 0, together: Array | None = None) -> None:
         if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
             raise LeakageInputError(f"`seed` must be a whole number from 0 up, not {quote(seed)}.")
         if table.is_empty():
             raise LeakageInputError("The table has no rows to split.")
         self.roles = Roles(table, policy)
         self.seed = seed
+        self._together = None if together is None else codes(together[self.roles.placed])
         self._rng = np.random.default_rng(seed)
 
     def split(self, shares: Array, *, stable: bool = False) -> tuple[Array, Counter[str]]:
@@ -96,8 +97,8 @@ class Splitter:
     def _groupings(self, parts: int) -> Iterator[Array | None]:
         """Ways to keep rows together, for sides of which the smallest is about one in `parts`."""
         roles, rows = self.roles, np.arange(self.roles.count)
-        for glue in self._glues():
-            whole = [each for each in (roles.groups, glue) if each is not None]
+        for copies in self._copy_groupings():
+            whole = [each for each in (roles.groups, self._together, copies) if each is not None]
             if roles.located:
                 vectors, site_of = roles.sites
                 groups, radius = connected(whole) if whole else rows, geo.chord(roles.policy.radius_km)
@@ -108,7 +109,7 @@ class Splitter:
             else:
                 yield connected(whole) if whole else None
 
-    def _glues(self) -> Iterator[Array | None]:
+    def _copy_groupings(self) -> Iterator[Array | None]:
         """Copies are kept together if they can be, but they may tie so much together that dropping them is better."""
         if not self.roles.ordered and self.roles.copies is not None:
             yield self.roles.copies

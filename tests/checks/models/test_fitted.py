@@ -124,3 +124,24 @@ def test_a_scaler_that_held_out_rows_could_not_change_is_clean():
 def test_bad_input_is_named(estimator, cause):
     with pytest.raises(LeakageInputError, match=cause):
         check_fitted(estimator, TABLE, POLICY)
+
+
+@pytest.mark.parametrize("past_train", [3, 90])
+def test_a_deterministic_step_must_really_match(past_train):
+    raw = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 3)) + np.linspace(0, 2, 3000)[:, None]).add_prefix("x")
+    table = raw.assign(split=np.repeat(["train", "validation", "test"], [2000, 500, 500]))
+    for rows in (2000, 2500):
+        assert check_fitted(StandardScaler().fit(raw[:rows].astype("float32")), table, Policy()).passed
+        assert not check_fitted(StandardScaler().fit(raw[: rows + past_train]), table, Policy()).passed
+
+
+@pytest.mark.parametrize(
+    "flat",
+    [lambda x: x.reshape(-1, 3), lambda x: x.reshape(len(x), -1), lambda x: x.transpose(0, 2, 1).reshape(-1, 10)],
+    ids=["channels last", "whole windows", "channels first"],
+)
+def test_a_scaler_fitted_on_windows(flat):
+    windows = np.random.default_rng(0).normal(size=(100, 10, 3))
+    table = pd.DataFrame({"x": list(windows), "split": ["train"] * 80 + ["test"] * 20})
+    assert check_fitted(StandardScaler().fit(flat(windows)), table, Policy()).status == "leak"
+    assert check_fitted(StandardScaler().fit(flat(windows[:80])), table, Policy()).status == "clean"
