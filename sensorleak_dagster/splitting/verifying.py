@@ -43,6 +43,10 @@ def verified_split(
         sides, dropped = Splitter(table, policy, seed, together=groups).split(shares)
         matches = _matches(table, policy, sides)
     sizes = np.bincount(sides[sides >= 0])
+    if len(matches):
+        # The next windows along may still share a few samples with train, too few to prove anything.
+        trained_on = np.where(np.isin(np.arange(len(sides)), matches[:, 0]), 0, sides)
+        matches = np.concatenate([matches, _matches(table, policy, trained_on)])
     # Fewer held-out rows leave less to chance, so one round may not be the last.
     while len(matches):
         sides[matches[:, 0]] = -1
@@ -63,10 +67,13 @@ def _matches(table: pl.DataFrame, policy: Policy, sides: Array) -> Array:
     checks: list[Check] = [SharedSamples()]
     checks += [DuplicateRows()] if policy.file else []
     checks += [NearDuplicates()] if NearDuplicates().severity(policy) == "error" else []
+    none = np.empty((0, 2), dtype=np.int64)
+    if not np.bincount(sides + 1, minlength=3)[1:].all():
+        return none
     splits = _as_splits(table, policy, sides)
     measured = (check.measurement(splits) for check in checks)
     pairs = [seen.details(None)["test_row", "train_row"].to_numpy() for seen in measured if seen.found and seen.details]
-    return np.concatenate([np.empty((0, 2), dtype=np.int64), *pairs])
+    return np.concatenate([none, *pairs])
 
 
 def _matched_groups(table: pl.DataFrame, policy: Policy, largest: int, seed: int) -> Array:
@@ -80,7 +87,7 @@ def _matched_groups(table: pl.DataFrame, policy: Policy, largest: int, seed: int
     for _ in range(_MOST_ROUNDS):
         sizes = np.bincount(groups).tolist()
         joined, sides = DisjointSet(range(len(sizes))), rng.permutation(len(sizes))[groups] % 2
-        matches = _matches(table, policy, sides) if len(sizes) > 1 else np.empty((0, 2), dtype=np.int64)
+        matches = _matches(table, policy, sides)
         for pair in np.unique(groups[matches], axis=0).tolist():
             one, other = (joined[group] for group in pair)
             if sizes[one] + sizes[other] <= largest and joined.merge(one, other):

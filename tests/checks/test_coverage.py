@@ -40,8 +40,16 @@ COLUMNS = {
 }
 ROLES = {"t": ROWS, "end": ROWS + 1, "id": ROWS // 8, "plate": ROWS % 2, "lat": ROWS / 9, "lon": ROWS / 9}
 POLICY = Policy(
-    **{"time": "t", "window_start": "t", "window_end": "end", "entity": "id", "lat": "lat", "lon": "lon"},
-    **{"batch": "plate", "target": "y", "known_at": {"base": "t"}, "ignore": "note"},
+    time="t",
+    window_start="t",
+    window_end="end",
+    entity="id",
+    lat="lat",
+    lon="lon",
+    batch="plate",
+    target="y",
+    known_at={"base": "t"},
+    ignore="note",
 )
 
 
@@ -101,7 +109,9 @@ def test_features_of_nulls_leave_nothing_to_examine(empty):
 
 
 def test_a_check_that_cannot_apply_is_counted_apart():
-    report = audit(fifth(pd.DataFrame({"a": RNG.normal(size=120)})), Policy(), checks=["duplicate_rows", "shared_samples"])
+    report = audit(
+        fifth(pd.DataFrame({"a": RNG.normal(size=120)})), Policy(), checks=["duplicate_rows", "shared_samples"]
+    )
     assert (report["shared_samples"].status, report["shared_samples"].coverage.applies) == ("clean", False)
     assert report["duplicate_rows"].coverage.applies
     for text in (repr(report), report._repr_html_()):

@@ -128,7 +128,9 @@ def test_bad_input_is_named(estimator, cause):
 
 @pytest.mark.parametrize("past_train", [3, 90])
 def test_a_deterministic_step_must_really_match(past_train):
-    raw = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 3)) + np.linspace(0, 2, 3000)[:, None]).add_prefix("x")
+    raw = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 3)) + np.linspace(0, 2, 3000)[:, None]).add_prefix(
+        "x"
+    )
     table = raw.assign(split=np.repeat(["train", "validation", "test"], [2000, 500, 500]))
     for rows in (2000, 2500):
         assert check_fitted(StandardScaler().fit(raw[:rows].astype("float32")), table, Policy()).passed

@@ -33,6 +33,7 @@ class FutureFeatures(Check):
         "or the summary of the period before."
     )
     expectation = "ExpectFeaturesToNotReadTheFuture"
+    each_target = True
     can_hide_in = (Kind.NUMBER, Kind.WINDOW, Kind.OPAQUE)
     needs = ("time",)
 

@@ -32,6 +32,7 @@ class PooledPreprocessing(Check):
         "does that in every fold."
     )
     expectation = "ExpectPreprocessingToBeFittedOnTrain"
+    each_target = True
     can_hide_in = (Kind.NUMBER, Kind.WINDOW, Kind.OPAQUE)
 
     def measure(self, splits: Splits) -> Measurement:

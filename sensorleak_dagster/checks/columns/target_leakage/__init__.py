@@ -29,6 +29,7 @@ class TargetLeakage(Check):
         "or list it in `ignore`."
     )
     expectation = "ExpectFeaturesToNotRevealTarget"
+    each_target = True
     can_hide_in = tuple(kind for kind in Kind if kind is not Kind.EMPTY)
     needs = ("target",)
 
