@@ -6,8 +6,8 @@ import narwhals as nw
 import polars as pl
 
 from sensorleak_dagster.checks.counting import ROWS
+from sensorleak_dagster.dataset.id_spellings import rounded_id, without_spelling
 from sensorleak_dagster.dataset.layout import PARTITION
-from sensorleak_dagster.dataset.recipes import loosened
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.inputs.engines import Frame, first_rows
 from sensorleak_dagster.wording import listing, quote
@@ -31,7 +31,7 @@ def id_label(ids: Sequence[str]) -> pl.Expr:
 
 
 def lookalike_doubt(splits: Splits, keys: Sequence[Sequence[str]]) -> str | None:
-    """A sentence on ids that match across the sides only without leading zeros, spaces or letter case."""
+    """A sentence on ids that match across the sides only if their spelling is set aside."""
     doubts = (splits.shared(("lookalikes", *key), lambda key=key: _lookalikes(splits, key)) for key in keys)  # type: ignore[misc]
     return next(filter(None, doubts), None)
 
@@ -41,8 +41,14 @@ def _lookalikes(splits: Splits, key: Sequence[str]) -> str | None:
     texts = [name for name, dtype in splits.dtypes(*ids).items() if dtype == nw.String]
     if not texts:
         return None
-    loose = {f"{name}_loose": loosened(nw.col(name)) if name in texts else nw.col(name) for name in ids}
+    loose = {f"{name}_loose": nw.col(name) for name in ids}
     units = rows_per_id(splits, key).drop_nulls(ids).select(PARTITION, *ids, **loose)
+    if rounded := rounded_id(splits.engine, units, texts):
+        return (
+            f"Some ids in {listing(key)} were rounded, such as {quote(rounded)}, and cannot be matched with the "
+            "others: save them with all their digits."
+        )
+    units = without_spelling(splits.engine, units, [f"{name}_loose" for name in texts])
     untidy = nw.any_horizontal(*(nw.col(name) != nw.col(f"{name}_loose") for name in texts), ignore_nulls=False)
     if splits.collect(units.filter(untidy).head(1)).is_empty():
         return None
@@ -55,7 +61,7 @@ def _lookalikes(splits: Splits, key: Sequence[str]) -> str | None:
         if example.height:
             heldout, train = (quote(f'"{example.select(id_label(names)).item()}"') for names in (twins, ids))
             return (
-                f"Some ids in {listing(key)} match across the splits only after dropping leading zeros, spaces or "
-                f"letter case, such as {heldout} and {train}: spell each id in one way."
+                f"Some ids in {listing(key)} differ across the splits only in spelling (as by leading zeros, spaces or "
+                f"letter case), such as {heldout} and {train}: spell each id in one way."
             )
     return None

@@ -25,15 +25,16 @@ def split_file(file: str, output: Path, policy: Policy, **settings: Any) -> None
     with progress() as bar, writing(output) as stream:
         task = bar.add_task("Reading")
         stored = open_path(file, policy)
-        table = stored.typed(policy) if isinstance(stored, Sheet) else stored
+        table = open_table(stored, policy)
         bar.update(task, description="Splitting")
         split = split_labels(table, policy, **settings)
         bar.update(task, description="Writing")
         source = stored if isinstance(stored, Sheet) else Sheet(stored.collect())
         rows = source.cells
-        if isinstance(table, pl.DataFrame) and suffix not in TEXT:
+        if isinstance(stored, Sheet) and suffix not in TEXT:
+            typed = table.engine.collect(table.select({name: name for name in table.columns}))
             # Numbers take their types; text keeps its spaces and its spelling.
-            rows = rows.with_columns(column for column in table if column.dtype != pl.String)
+            rows = rows.with_columns(column for column in typed if column.dtype != pl.String)
         rows = rows.with_columns(split.labels).filter(split.labels.is_not_null())
         if suffix in TEXT:
             _write_text(rows.rename(source.written_names()), source, suffix, stream)
@@ -41,7 +42,7 @@ def split_file(file: str, output: Path, policy: Policy, **settings: Any) -> None
             rows.write_parquet(stream)
         else:
             rows.write_ipc(stream, compat_level=pl.CompatLevel.oldest())
-        if has_content(output) and not _is_earlier_split(output, open_table(table, policy), policy):
+        if has_content(output) and not _is_earlier_split(output, table, policy):
             raise not_our_file(output)
     replaced = f" The new labels replace those in {quote(policy.split)}." * (policy.split in source.cells.columns)
     say(sentence(f"{split}{replaced} Wrote {quote(output.name)}."))

@@ -12,6 +12,7 @@ import polars as pl
 from narwhals.dtypes import DType
 
 from sensorleak_dagster.dataset.coordinates import Extent, coordinate_extremes, degrees_recipe, refuse_off_globe
+from sensorleak_dagster.dataset.nested_columns import flattened, with_fields_as_features
 from sensorleak_dagster.dataset.reads import Reads
 from sensorleak_dagster.dataset.recipes import Recipe, id_recipe, value_recipe
 from sensorleak_dagster.dataset.times import Clock, time_recipes
@@ -36,9 +37,10 @@ class Columns:
 
     def __init__(self, tables: dict[str, Table], policy: Policy) -> None:
         """`tables` maps the words that name each table in messages to the table."""
+        tables = {where: flattened(table, table.engine.adapt_policy(policy)) for where, table in tables.items()}
         self.tables = list(tables.values())
         self.engine = self.tables[0].engine
-        policy = self.engine.adapt_policy(policy)
+        self._stated_policy = policy = with_fields_as_features(self.engine.adapt_policy(policy), self.tables)
         self.targets, self.roles = policy.targets, policy.role_columns
         # A check sees one target at a time, and one item of a target that holds lists. `for_target` gives the others.
         self.policy = policy.replace(target=self.targets[0]) if len(self.targets) > 1 else policy
@@ -202,7 +204,7 @@ class Columns:
         for name in names:
             if name != ROW and name not in self._recipes:
                 _refuse_pattern(name)
-                self._recipes[name] = value_recipe(self.tables, name)
+                self._recipes[name] = value_recipe(self.tables, name, self._stated_policy)
         recipes = {name: self._recipes[name] for name in names if name != ROW}
         sources = {name: recipe.source for name, recipe in recipes.items() if recipe.source is not None}
         parts = []

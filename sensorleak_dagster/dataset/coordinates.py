@@ -24,7 +24,8 @@ def degrees_recipe(source: str) -> Recipe:
         if table.dtype(source).is_numeric() or table.dtype(source) == nw.Unknown:
             return frame
         text = pl.col(name).cast(pl.String).str.strip_chars()
-        number = text.cast(pl.Float64, strict=False)
+        # No coordinate reaches a thousand, so a comma marks decimals.
+        number = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         unread = table.engine.values(frame.select(name)).filter(number.is_null(), text != "").head(1).collect()
         if unread.height:
             raise LeakageInputError(
@@ -46,10 +47,12 @@ def refuse_off_globe(extent: Extent, lat: str, lon: str) -> None:
     if max(-south, north) > 90:
         raise LeakageInputError(
             f"{quote(lat)} holds {south if -south > north else north:g}, and a latitude lies within ±90 degrees. "
-            "Are `lat` and `lon` swapped? If not, convert the column to degrees."
+            "Are `lat` and `lon` swapped? If not, convert the column to degrees.",
+            field="lat",
         )
     if west < -180 or east > 360:
         raise LeakageInputError(
             f"{quote(lon)} holds {west if west < -180 else east:g}, and a longitude lies within -180 to 360 degrees. "
-            "Convert the column to degrees, and make codes for unknown positions null."
+            "Convert the column to degrees, and make codes for unknown positions null.",
+            field="lon",
         )

@@ -1,7 +1,6 @@
 """The prepared data that every check reads."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import narwhals as nw
@@ -10,7 +9,8 @@ import polars as pl
 
 from sensorleak_dagster.dataset.columns import Columns, require_column
 from sensorleak_dagster.dataset.layout import PARTITION, Layout, Pair, arrange, arrange_indices
-from sensorleak_dagster.dataset.recipes import Recipe, is_text
+from sensorleak_dagster.dataset.recipes import Recipe
+from sensorleak_dagster.dataset.text_columns import is_text
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.engines import Frame
 from sensorleak_dagster.inputs.tables import ROW, MemoryTable, Table, open_table
@@ -55,7 +55,7 @@ class Splits(Columns):
         """The words for one row of the train side."""
         return "a train row" if self.train_name == "train" else "a row of an earlier split"
 
-    @cached_property
+    @property
     def notes(self) -> list[str]:
         """Sentences about what no check will see."""
         notes = []
@@ -63,7 +63,7 @@ class Splits(Columns):
             notes.append(f"Left out for being in none of the splits: {count(rows, 'row')}.")
         if self.unshared and not self.policy.features:
             notes.append(f"Left out for not being in every split: {listing(self.unshared)}.")
-        return notes
+        return [*notes, *(recipe.note for recipe in self._recipes.values() if recipe.note)]
 
     def frame(self, *columns: str) -> Frame:
         """`PARTITION` and the named columns, for the rows of all splits."""

@@ -10,15 +10,18 @@ import narwhals as nw
 import polars as pl
 
 from sensorleak_dagster.charts import Span, Tone
-from sensorleak_dagster.dataset.recipes import Recipe, is_text
+from sensorleak_dagster.dataset.recipes import Recipe
+from sensorleak_dagster.dataset.text_columns import is_text
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.date_text import TEXT, Spelling, find_spelling
 from sensorleak_dagster.inputs.engines import Frame
 from sensorleak_dagster.inputs.tables import Table
-from sensorleak_dagster.wording import quote
+from sensorleak_dagster.wording import listing, quote
 
 Kind = Literal["whole numbers", "numbers", "durations", "naive times", "zoned times"]
 _NANOSECONDS = {"us": 1_000, "ns": 1}
+# Seconds since 1970, from 1976 to 2096. Each finer unit has these numbers times a thousand.
+_EPOCH_SECONDS = (2e8, 4e9)
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,8 @@ class Clock:
                 fix = "a plain number in the column's own unit" if self.numeric else 'a unit, as in "90min"'
                 raise LeakageInputError(
                     f"The time column holds {self.kind}, which {quote(duration)} does not fit. "
-                    f"Give `gap` and `horizon` {fix}."
+                    f"Give `gap` and `horizon` {fix}.",
+                    field="gap" if duration is durations[0] else "horizon",
                 )
         if self.numeric:
             total: float = sum(durations)
@@ -84,7 +88,32 @@ def time_recipes(
         if table.dtype(column) != nw.Unknown
     ]
     clock = _common_clock(clocks)
-    return clock, [_recipe(column, spellings[column], clock) for column in columns]
+    recipes = [_recipe(column, spellings[column], clock) for column in columns]
+    # Date text names its own unit.
+    counted = [each for each in recipes if not getattr(spellings[str(each.source)], "formats", None)]
+    if counted and clock.kind != "durations":
+        _refuse_mixed_units(tables, counted, clock)
+    return clock, recipes
+
+
+def _refuse_mixed_units(tables: Sequence[Table], recipes: Sequence[Recipe], clock: Clock) -> None:
+    """Epoch times in seconds all come before those in milliseconds, whatever their true order."""
+    time, collect = nw.col("time"), tables[0].engine.collect
+    times = nw.concat([recipe.column_of(table, "time") for recipe in recipes for table in tables])
+    first, last = _EPOCH_SECONDS
+    times = times.filter(time >= int(first))
+    low, high = collect(times.select(low=time.min(), high=time.max())).row(0)
+    if low is None or high < low * 1000 * first / last:
+        return
+    # A counter that runs through several powers of a thousand also takes the values between these ranges.
+    value = time.cast(nw.Float64)
+    ranges = (value.is_between(first * 1000**power, last * 1000**power) for power in range(4))
+    if collect(times.filter(~nw.any_horizontal(*ranges, ignore_nulls=True)).head(1)).is_empty():
+        low, high = pl.DataFrame({"time": [low, high]}).select(clock.restore(pl.col("time"))).to_series()
+        raise LeakageInputError(
+            f"The times {quote(low)} and {quote(high)} in {listing(recipe.source for recipe in recipes)} count from "
+            "1970 in different units, such as seconds and milliseconds. Convert them to one unit."
+        )
 
 
 def _is_written(table: Table, column: str, formatted: bool) -> bool:

@@ -2,34 +2,28 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
-from itertools import combinations, product
+from itertools import combinations
 
 import polars as pl
 
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.wording import quote
 
-TEXT = "text"
+TEXT = "__sl_text"
 _BLANKS = ["", "NA", "N/A", "NaN", "nan", "NaT", "null", "NULL", "None"]
-_NAMED_MONTHS = [
-    *(f"%d{mark}{month}{mark}{year}" for mark, month, year in product([*" -/", ""], ("%b", "%B"), ("%Y", "%y"))),
-    *(f"{month} %d{comma} %Y" for month, comma in product(("%b", "%B"), (",", ""))),
+# Applied in turn, these make a date into its format, except for the short numbers whose order is open.
+_DIRECTIVES = [
+    (r"(\d(?:[ T_:]|, ))\d\d?([:.])\d\d\2\d\d(?!\d)", r"\1%H\2%M\2%S"),
+    (r"(\d(?:[ T_:]|, ))\d\d?:\d\d", r"\1%H:%M"),
+    (r"(\d(?:[ T_:]|, ))\d{6}", r"\1%H%M%S"),
+    (r"%S([.,])\d+", r"%S\1%f"),
+    (r"%H(.*?)(?i:[AP]M)", r"%I\1%p"),
+    (r"(%[MSfp] ?)[+-]\d\d(:?\d\d)?$", r"\1%z"),
+    (r"^\d{8}", "%Y%m%d"),
+    (r"\d{4}", "%Y"),
+    (r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*", "%A"),
+    (r"(?i)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*", "%B"),
 ]
-_PLAIN_DATES = [
-    *(f"%Y{mark}%m{mark}%d" for mark in ("-", "/", ".", "")),
-    *(weekday + date for weekday, date in product(("", "%a, ", "%A, "), _NAMED_MONTHS)),
-    *("%Y-%m", "%b %Y", "%B %Y", "%a %b %d %H:%M:%S %Y"),
-]
-_READINGS = [
-    [f"%d{mark}%m{mark}{year}" for mark, year in product("/-.", ("%Y", "%y"))],
-    [f"%m{mark}%d{mark}{year}" for mark, year in product("/-.", ("%Y", "%y"))],
-    ["%y-%m-%d"],
-]
-_CLOCKS = ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S,%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H.%M.%S", "%H%M%S"]
-# Polars reads a plain Z several times as fast as an offset.
-_ZONES = ["", "Z", "%z", " %z", " UTC", " GMT"]
-_ENDINGS = ["", *map("".join, product((" ", "T", ", ", "_", ":"), _CLOCKS, _ZONES))]
 
 
 @dataclass(frozen=True)
@@ -52,90 +46,84 @@ class Spelling:
 
 
 def find_spelling(texts: pl.LazyFrame, column: str, time_format: str | None) -> Spelling:
-    """Settle how the values of `texts` (one column, `TEXT`) are written."""
+    """Work out how the values of `texts` (one column, `TEXT`) are written."""
     if time_format:
         spelling = Spelling((time_format,), given=True)
         try:
-            unread = _first_unread(texts, spelling)
+            if (unread := _first_unread(texts, spelling)) is None:
+                return spelling
         except pl.exceptions.PolarsError as error:
-            raise LeakageInputError(f"`time_format` {quote(time_format)} cannot be used: {error}") from error
-        if unread is None:
-            return spelling
-        raise LeakageInputError(
+            raise _refusal(f"`time_format` {quote(time_format)} cannot be used: {error}") from error
+        raise _refusal(
             f"{quote(unread)} in {quote(column)} does not fit `time_format` {quote(time_format)}. "
             "Correct the value or the format."
         )
-    first = texts.select(_tidy(TEXT)).drop_nulls().head(1).collect()
-    if first.is_empty() or (_is_number(first.item()) and _first_unread(texts, Spelling(())) is None):
+    if (first := _first_unread(texts, Spelling(()))) is None:
         return Spelling(())
-    spelling, unread = _extend(texts, Spelling(()), first.item(), _PLAIN_DATES)
-    if unread is not None:
-        spelling = _only_reading(texts, column, spelling, unread)
-    if len(set(map(_is_zoned, spelling.formats))) > 1:
+    attempts = [_formats_in_order(texts, first, "dmy")]
+    if any(re.search("%d.%m", each) for each in attempts[0][0].formats) or attempts[0][1] is not None:
+        attempts += [_formats_in_order(texts, first, order) for order in ("mdy", "ymd")]
+    complete = [spelling for spelling, unread in attempts if unread is None]
+    if not complete:
+        best, unread = max(attempts, key=lambda attempt: len(attempt[0].formats))
+        like = " in the same way as the other values" if best.formats else ""
+        raise _refusal(
+            f"Cannot read {quote(unread)} in {quote(column)} as a date{like}. "
+            'Correct it, or set `time_format`, as in "%d/%m/%Y %H:%M".'
+        )
+    for one, other in combinations(dict.fromkeys(complete), 2):
+        if (differing := texts.filter(one.parse(TEXT) != other.parse(TEXT)).head(1).collect()).height:
+            first_way, second_way = next(
+                pair for pair in zip(one.formats, other.formats, strict=False) if pair[0] != pair[1]
+            )
+            raise _refusal(
+                f"The dates in {quote(column)} are ambiguous: in {quote(differing.item())}, day and month can be "
+                f'read in two ways. Set `time_format` to "{first_way}" or "{second_way}".'
+            )
+    if len(set(map(_is_zoned, complete[0].formats))) > 1:
         raise LeakageInputError(
             f"{quote(column)} mixes zoned and naive times, which cannot be compared. Give every value a time zone."
         )
-    return spelling
-
-
-def _only_reading(texts: pl.LazyFrame, column: str, start: Spelling, unread: str) -> Spelling:
-    attempts = [_extend(texts, start, unread, dates + _PLAIN_DATES) for dates in _READINGS]
-    complete = [spelling for spelling, left in attempts if left is None]
-    if not complete:
-        best, left = max(attempts, key=lambda attempt: len(attempt[0].formats))
-        like = " in the same way as the other values" if best.formats else ""
-        raise LeakageInputError(
-            f"Cannot read {quote(left)} in {quote(column)} as a date{like}. "
-            'Correct it, or set `time_format`, as in "%d/%m/%Y %H:%M".'
-        )
-    for one, other in combinations(complete, 2):
-        differing = texts.filter(one.parse(TEXT) != other.parse(TEXT)).head(1).collect()
-        if differing.height:
-            position = len(start.formats)
-            raise LeakageInputError(
-                f"The dates in {quote(column)} are ambiguous: in {quote(differing.item())}, day and month can be "
-                f'read in two ways. Set `time_format` to "{one.formats[position]}" or "{other.formats[position]}".'
-            )
     return complete[0]
 
 
-def _extend(
-    texts: pl.LazyFrame, spelling: Spelling, unread: str | None, dates: list[str]
-) -> tuple[Spelling, str | None]:
+def format_of(date: str, order: str = "dmy") -> str | None:
+    """The `strptime` format that `date` looks like, if its day, month and year are in `order` where that is open."""
+    if "%" in date or len(date) > 60:
+        return None
+    for pattern, directive in _DIRECTIVES:
+        date = re.sub(pattern, directive, date, count=1)
+    if "%B" in date or date.startswith("%Y"):
+        order = "dy" if "%B" in date else "md"
+    elif order == "ymd" and not re.match(r"\d\d-\d\d-\d\d(?!\d)", date):
+        return None
+    for field in order:
+        date = re.sub(r"\d\d?", f"%{field}", date, count=1)
+    is_whole = re.search("%[Yy]", date) and re.search("%[mB]", date) and len(re.findall("%[Yy]", date)) == 1
+    return date if is_whole and re.fullmatch(r"(%\w|[-/.,:_ T])+(Z|UTC|GMT)?", date) else None
+
+
+def _refusal(message: str) -> LeakageInputError:
+    return LeakageInputError(message, field="time_format")
+
+
+def _formats_in_order(texts: pl.LazyFrame, unread: str | None, order: str) -> tuple[Spelling, str | None]:
     """Add formats until every value is read. Also gives the value that stopped it, if one did."""
-    while unread is not None:
-        found = next((date + end for date, end in product(dates, _ENDINGS) if _fits(unread, date, end)), None)
-        if found is None or found in spelling.formats:
+    spelling = Spelling(())
+    while unread is not None and (found := format_of(unread, order)) and found not in spelling.formats:
+        try:
+            spelling, unread = (more := Spelling((*spelling.formats, found))), _first_unread(texts, more)
+        except pl.exceptions.PolarsError:
             break
-        spelling = Spelling((*spelling.formats, found))
-        unread = _first_unread(texts, spelling)
     return spelling, unread
 
 
-def _fits(value: str, date: str, ending: str) -> bool:
-    # Trying a format is slow, so most are ruled out by their punctuation and their need of a month's name.
-    pattern = date + ending
-    if (ending and "%H" in date) or any(pattern.count(mark) > value.count(mark) for mark in "-/.,: _T"):
-        return False
-    if "%b" in date.lower() and not re.search("[A-Za-z]{3}", value):
-        return False
-    # Python reads at most six digits of a fraction; Polars reads nine.
-    whole, point, rest = value.rpartition(".")
-    digits = len(rest) - len(rest.lstrip("0123456789"))
-    try:
-        datetime.strptime(whole + point + rest[max(digits - 6, 0) :] if point else value, pattern)
-    except ValueError:
-        return False
-    return True
-
-
 def _first_unread(texts: pl.LazyFrame, spelling: Spelling) -> str | None:
-    unread = texts.filter(spelling.parse(TEXT).is_null()).select(_tidy(TEXT)).drop_nulls().head(1).collect()
-    return unread.item() if unread.height else None
-
-
-def _is_number(text: str) -> bool:
-    return pl.Series([text]).cast(pl.Float64, strict=False).null_count() == 0
+    for part in (texts.head(100), texts):
+        unread = part.filter(spelling.parse(TEXT).is_null()).select(_tidy(TEXT)).drop_nulls().head(1).collect()
+        if unread.height:
+            return unread.item()
+    return None
 
 
 def _is_zoned(time_format: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.inputs.folders import is_parquet, parquet_files
 from sensorleak_dagster.inputs.sheets import Sheet, read_text, read_workbook
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import LONGEST_QUOTE, quote
@@ -51,22 +52,9 @@ def _ending(location: str | os.PathLike[str]) -> str:
 
 def _scan(path: Path, suffix: str) -> pl.LazyFrame:
     if path.is_dir():
-        if files := _data_files(path):
-            return pl.scan_parquet(files, glob=False, hive_partitioning=True)
-        raise LeakageInputError("the folder holds no Parquet file. Check the path.")
-    if suffix in PARQUET:
-        return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        return pl.scan_parquet(parquet_files(path), glob=False, hive_partitioning=True)
     if suffix in FEATHER:
         return pl.scan_ipc(path, glob=False, hive_partitioning=False)
+    if suffix in PARQUET or is_parquet(path):
+        return pl.scan_parquet(path, glob=False, hive_partitioning=False)
     raise LeakageInputError("its name must end in .parquet, .feather, .csv, .tsv or .xlsx, to tell its format.")
-
-
-def _data_files(folder: Path) -> list[Path]:
-    # Writers keep their bookkeeping (_SUCCESS, .crc, _temporary) under such names.
-    return sorted(
-        file
-        for file in folder.rglob("*")
-        if file.suffix.lower() in PARQUET
-        and file.is_file()
-        and not any(part.startswith((".", "_")) for part in file.relative_to(folder).parts)
-    )

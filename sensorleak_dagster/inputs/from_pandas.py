@@ -7,6 +7,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
+from sensorleak_dagster.inputs.nested import from_arrow, refuse_deep
+
 _ARROW_READS = {"string", "bytes", "integer", "floating", "decimal", "boolean", "date", "time", "timedelta", "empty"}
 
 
@@ -32,12 +34,18 @@ def to_series(column: "pd.Series | pd.Index") -> pl.Series:
     return _from_objects(values) if dtype == np.dtype(object) else _through_arrow(values)
 
 
+def holds_dicts(values: pd.Series) -> bool:
+    """Judged by the first cell that is not missing."""
+    present = values.head(1).dropna() if values.head(1).notna().any() else values.dropna()
+    return len(present) > 0 and isinstance(present.iloc[0], dict)
+
+
 def _through_arrow(values: pd.Series) -> pl.Series:
     array = pa.array(values, from_pandas=True)
     # Polars has no decimals of over 38 digits. Whole ones may be ids, which must keep them all.
     if pa.types.is_decimal256(array.type):
         array = array.cast(pa.float64() if array.type.scale else pa.string())
-    return pl.Series(array)
+    return from_arrow(array, str(values.name))
 
 
 def _from_objects(values: pd.Series) -> pl.Series:
@@ -48,15 +56,24 @@ def _from_objects(values: pd.Series) -> pl.Series:
         present = values.dropna()
         if kind == "datetime" and all(value.tzinfo is None for value in present.to_numpy()):
             return _through_arrow(values)
+        _refuse_deep_cells(present)
         first = present.iloc[0]
         if isinstance(first, np.ndarray) and first.ndim > 1:
             return _from_matrices(values)
-        if isinstance(first, list | tuple | np.ndarray):
+        if isinstance(first, list | tuple | dict | np.ndarray):
             return _through_arrow(values)
     except (pa.ArrowException, OverflowError, IndexError):
         pass
     # Arrow would also read a mix of zoned and naive datetimes, and lose the difference.
     return _as_text(values)
+
+
+def _refuse_deep_cells(values: pd.Series) -> None:
+    """Arrow and `str` follow a cell down by recursion. Of a list, only the first item is looked at."""
+    cells, levels = values.to_list(), 0
+    while nested := [cell for cell in cells if isinstance(cell, (list, tuple, dict))]:
+        refuse_deep(levels := levels + 1, str(values.name))
+        cells = [item for cell in nested for item in (cell.values() if isinstance(cell, dict) else cell[:1])]
 
 
 def _from_matrices(values: pd.Series) -> pl.Series:

@@ -29,7 +29,7 @@ class _RemoteEngine(Engine):
         distinct = self.collect(frame.unique().head(MOST_DISTINCT_TEXTS + 1))
         if distinct.height > MOST_DISTINCT_TEXTS:
             raise LeakageInputError(
-                f"A time or coordinate column holds more than {MOST_DISTINCT_TEXTS:,} different texts. "
+                f"A column holds more than {MOST_DISTINCT_TEXTS:,} different times or numbers as text. "
                 f"Cast it to a timestamp or a number in {self.name}."
             )
         return distinct.lazy()
@@ -65,9 +65,7 @@ class DuckDBEngine(_RemoteEngine):
         return nw.from_native(self._relation.limit(1).select(*columns))
 
     def keep(self, frame: Frame) -> Frame:
-        # DuckDB 1 can hold a result only in a table of the user's database, so there each query computes it again.
-        native = frame.to_native()
-        return nw.from_native(native.materialize()) if hasattr(native, "materialize") else frame
+        return nw.from_native(frame.to_native().materialize())
 
     def _to_arrow(self, native: Any) -> Any:
         # Polars has no type for DuckDB's intervals of months, days and nanoseconds.

@@ -12,23 +12,29 @@ import polars as pl
 from narwhals.dtypes import DType
 
 from sensorleak_dagster.errors import LeakageInputError
-from sensorleak_dagster.inputs.cell_types import typed_reader
 from sensorleak_dagster.inputs.engines import POLARS, Engine, Frame
 from sensorleak_dagster.inputs.files import open_path
+from sensorleak_dagster.inputs.nested import from_arrow
 from sensorleak_dagster.inputs.remote_engines import DuckDBEngine, SparkEngine
 from sensorleak_dagster.inputs.sheets import Sheet
+from sensorleak_dagster.inputs.text_values import decimal_mark, exact_ids, exact_values, tidy
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import listing, quote
 
 ROW = "__sl_row"
 # Of smaller files, the columns in use are kept in memory; larger ones are scanned by each query.
 MOST_VALUES_IN_MEMORY = 150_000_000
+_TIME_ROLES = ("time", "window_start", "window_end", "known_at")
 
 
 class Table(ABC):
     """`index_columns` may take a role, but are never features by default."""
 
     engine: Engine = POLARS
+    # For numbers that the table holds as text, where they leave it open.
+    decimal_mark = "."
+    # The columns that may hold structs, known without converting any.
+    structs: Sequence[str] = ()
 
     def __init__(self, columns: Sequence[str], index_columns: Sequence[str] = ()) -> None:
         if repeated := [name for name, uses in Counter(columns).items() if uses > 1]:
@@ -86,6 +92,7 @@ class LazyTable(Table):
         self._native = engine.adapt_table(native)
         self._schema = nw.from_native(self._native).collect_schema()
         super().__init__(self._schema.names())
+        self.structs = [name for name, dtype in self._schema.items() if dtype == nw.Struct]
 
     @cached_property
     def rows(self) -> int:
@@ -108,7 +115,7 @@ class _ScannedTable(MemoryTable):
 
     def __init__(self, scan: LazyTable) -> None:
         super().__init__(scan.columns, scan.rows, lambda column: self._fetch([column])[0])
-        self._scan = scan
+        self._scan, self.structs = scan, scan.structs
 
     def dtype(self, column: str) -> DType:
         return self._scan.dtype(column)
@@ -129,18 +136,17 @@ def open_table(data: object, policy: Policy) -> Table:
     if isinstance(data, str | os.PathLike):
         data = open_path(data, policy)
     if isinstance(data, Sheet):
-        return MemoryTable(data.cells.columns, data.cells.height, typed_reader(data.cells, policy, data.separator))
+        return _from_sheet(data, policy)
     if isinstance(data, nw.DataFrame | nw.LazyFrame):
         data = data.to_native()
     if isinstance(data, pl.DataFrame):
-        return MemoryTable(data.columns, data.height, data.get_column)
+        return _from_polars(data)
     if isinstance(data, pl.LazyFrame):
         return _from_scan(data)
     if nw.dependencies.is_pandas_dataframe(data):
         return _from_pandas(data)
     if nw.dependencies.is_pyarrow_table(data):
-        arrow = data
-        return MemoryTable(arrow.column_names, arrow.num_rows, lambda name: pl.Series(arrow[name]))
+        return _from_arrow(data)
     if nw.dependencies.is_duckdb_relation(data):
         return LazyTable(data, DuckDBEngine(data))
     if nw.dependencies.is_pyspark_dataframe(data) or nw.dependencies.is_pyspark_connect_dataframe(data):
@@ -151,19 +157,63 @@ def open_table(data: object, policy: Policy) -> Table:
     )
 
 
+def _from_sheet(sheet: Sheet, policy: Policy) -> Table:
+    """Cells become numbers or flags only where that loses nothing. Units and stray words are read as in any frame."""
+    text, roles = sheet.cells.to_dict(), policy.role_columns
+    ids = {policy.split, policy.fold, policy.batch, *policy.entity_columns, *policy.stream_columns}
+    ids.update(column for column, role in roles.items() if role == "row_id")
+    values = set(policy.features or text).difference(policy.ignore or ()).union(roles) - ids
+    values -= {column for column, role in roles.items() if policy.time_format and role in _TIME_ROLES}
+    mark = decimal_mark(pl.DataFrame([text[name] for name in text if name in values]), sheet.separator)
+
+    def read(name: str) -> pl.Series:
+        column = (
+            exact_ids(text[name])
+            if name in ids
+            else exact_values(text[name], mark)
+            if name in values
+            else tidy(text[name])
+        )
+        # Text takes several times the memory of its numbers.
+        del text[name]
+        return column
+
+    table = MemoryTable(list(text), sheet.cells.height, read)
+    table.decimal_mark = mark
+    return table
+
+
+def _from_polars(frame: pl.DataFrame) -> Table:
+    def read(name: str) -> pl.Series:
+        if frame[name].dtype != pl.Object:
+            return frame[name]
+        from sensorleak_dagster.inputs.from_pandas import to_series
+
+        return to_series(frame[name].to_pandas())
+
+    table = MemoryTable(frame.columns, frame.height, read)
+    table.structs = [name for name, dtype in frame.schema.items() if dtype == pl.Struct]
+    return table
+
+
+def _from_arrow(arrow: Any) -> Table:
+    table = MemoryTable(arrow.column_names, arrow.num_rows, lambda name: from_arrow(arrow[name], name))
+    table.structs = [field.name for field in arrow.schema if type(field.type).__name__ == "StructType"]
+    return table
+
+
 def _from_scan(scan: pl.LazyFrame) -> Table:
     table = LazyTable(scan, POLARS)
     if table.rows * len(table.columns) > MOST_VALUES_IN_MEMORY:
         return table
     if any(step in scan.explain(optimized=False) for step in ("JOIN", "AGGREGATE", "UNIQUE", "SORT")):
         # Such plans may give their rows in another order each time, so all columns must come from one run.
-        frame = scan.collect()
-        return MemoryTable(frame.columns, frame.height, frame.get_column)
+        return _from_polars(scan.collect())
     return _ScannedTable(table)
 
 
 def _from_pandas(frame: Any) -> Table:
-    from sensorleak_dagster.inputs.from_pandas import to_series
+    from sensorleak_dagster.inputs.from_pandas import holds_dicts, to_series
 
     # A shallow copy keeps `details()` true to the audited rows if the caller later reassigns columns.
     frame = frame.copy(deep=False)
@@ -173,4 +223,8 @@ def _from_pandas(frame: Any) -> Table:
     def read(name: str) -> pl.Series:
         return to_series(frame[labels[name]] if name in labels else frame.index.get_level_values(levels[name]))
 
-    return MemoryTable([*map(str, frame.columns), *levels], len(frame), read, list(levels))
+    table = MemoryTable([*map(str, frame.columns), *levels], len(frame), read, list(levels))
+    table.structs = [
+        str(label) for label, dtype in frame.dtypes.items() if dtype.kind in "OV" and holds_dicts(frame[label])
+    ]
+    return table

@@ -14,6 +14,6 @@ def read_columns(table: Table, policy: Policy) -> tuple[pl.DataFrame, Policy]:
     names = list(dict.fromkeys([*policy.role_columns, *columns.features]))
     if not names:
         raise LeakageInputError("There is nothing to split by: the table has no features, and no column has a role.")
-    rows = columns.collect(table.select({name: name for name in names}, numbered=True))
+    rows = columns.collect(columns.tables[0].select({name: name for name in names}, numbered=True))
     rows = rows if columns.in_memory else rows.sort(ROW)
     return rows.drop(ROW), policy.replace(features=columns.features or None, ignore=None, known_at=None)

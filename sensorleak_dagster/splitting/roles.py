@@ -9,8 +9,8 @@ import polars as pl
 
 from sensorleak_dagster.checks.rows.equal_rows import Comparison
 from sensorleak_dagster.dataset.columns import Columns
+from sensorleak_dagster.dataset.id_spellings import without_spelling
 from sensorleak_dagster.dataset.kinds import compared_columns
-from sensorleak_dagster.dataset.recipes import loosened
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.dataset.targets import target_of
 from sensorleak_dagster.errors import LeakageInputError
@@ -80,13 +80,14 @@ class Roles:
         ids = self.read(*self.columns.ids(*key))
         exact = codes(*ids)
         distinct = nw.from_native(ids[members(exact)])
-        texts = [loosened(nw.col(name)) for name, dtype in distinct.schema.items() if dtype == nw.String]
-        loose = codes(*distinct.with_columns(texts).to_native())[exact] if texts else exact
+        texts = [name for name, dtype in distinct.schema.items() if dtype == nw.String]
+        plain = self.columns.collect(without_spelling(self.columns.engine, distinct.lazy(), texts))
+        loose = codes(*plain)[exact] if texts else exact
         is_whole = any(set(whole) <= set(key) for whole in self.whole_keys)
         if not is_whole and exact.max() > loose.max():
             raise LeakageInputError(
-                f"Some ids in {listing(key)} differ only in leading zeros, spaces or letter case, so it is unclear "
-                "which rows belong together. Spell each id in one way."
+                f"Some ids in {listing(key)} differ only in their spelling, such as leading zeros, spaces or letter "
+                "case, so it is unclear which rows belong together. Spell each id in one way."
             )
         return loose
 

@@ -6,7 +6,8 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.dataset.recipes import as_text, loosened
+from sensorleak_dagster.dataset.id_spellings import loosened
+from sensorleak_dagster.dataset.recipes import as_text
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.splitting.cutting import TORN, Axis, cut
 from sensorleak_dagster.splitting.groups import members

@@ -1,11 +1,14 @@
+import unicodedata
+import uuid
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.metrics.pairwise import haversine_distances
 
-from sensorleak_dagster import LeakageInputError
+from sensorleak_dagster import LeakageInputError, Policy, audit, make_split
 from sensorleak_dagster.checks.roles.spatial_proximity import distances, sites
 from sensorleak_dagster.inputs import tables
 from tests.support import fifth, finding
@@ -39,6 +42,53 @@ def test_lookalike_ids_are_never_clean(train, test):
     found = entities(train, test, on_missing="skip")
     assert found.status == "unchecked"
     assert "leading zeros, spaces or letter case" in found.summary
+
+
+KEYS = [uuid.UUID(int=7919**9 * each) for each in range(1, 21)]
+DAYS = pd.Series(pd.date_range("2024-01-10", periods=20))
+TOWNS = [f"Zürich {each}" for each in range(20)]
+FORMS = {
+    "UUID and hex": (KEYS, [key.hex for key in KEYS]),
+    "bytes and UUID": ([key.bytes for key in KEYS], KEYS),
+    "UUID in braces": (list(map(str, KEYS)), [f"{{{key}}}".upper() for key in KEYS]),
+    "separate accents": (TOWNS, [unicodedata.normalize("NFD", town) for town in TOWNS]),
+    "a zero-width space": (TOWNS, [f"\u200b{town}" for town in TOWNS]),
+    "two spellings of a date": (DAYS.dt.strftime("%Y-%m-%d"), DAYS.dt.strftime("%d.%m.%Y 00:00")),
+    "a date and its digits": (DAYS.dt.date, DAYS.dt.strftime("%Y%m%d").astype(int)),
+}
+
+
+@pytest.mark.parametrize(("train", "test"), FORMS.values(), ids=FORMS)
+def test_an_id_in_two_forms_is_never_clean_but_other_ids_are(train, test):
+    assert entities(list(train), list(test)).status == "unchecked"
+    assert entities(list(train)[:10], list(test)[10:]).status == "clean"
+
+
+@pytest.mark.parametrize("form", ["UUID and hex", "separate accents", "two spellings of a date"])
+def test_a_split_keeps_both_forms_of_an_id_together(form):
+    frame, policy = pd.DataFrame({"id": [*FORMS[form][0], *FORMS[form][1]]}), Policy(entity="id")
+    assert not audit(frame.assign(split=["train"] * 20 + ["test"] * 20), policy)
+    sides = make_split(frame, policy)["split"].to_list()
+    assert sides[:20] == sides[20:]
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%Y-%m-%dT%H:%M:%S"])
+def test_a_date_is_the_id_that_its_text_is(spelling):
+    assert entities(DAYS[:15], DAYS[10:].dt.strftime(spelling)).metrics["shared_entities"] == 5
+
+
+def test_polars_may_hold_uuid_objects():
+    sides = {"train": pl.DataFrame({"id": KEYS}), "test": pl.DataFrame({"id": list(map(str, KEYS[:3]))})}
+    assert finding("entity_overlap", sides, entity="id").metrics["shared_entities"] == 3
+
+
+def test_ids_that_lost_digits_are_never_clean():
+    cards = 89440000000000001 + 1024 * np.arange(5)
+    for train, test in [(cards, cards.astype(float)), ([2**24 + 3], np.array([2**24 + 3], "float32"))]:
+        with pytest.raises(LeakageInputError, match="lost their last digits"):
+            entities(train, test)
+    found = entities(cards.astype(str), ["8.944E+16"])
+    assert (found.status, "were rounded" in found.summary) == ("unchecked", True)
 
 
 def test_lookalike_streams_are_never_clean():

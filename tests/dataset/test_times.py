@@ -1,5 +1,6 @@
 from datetime import UTC, date, datetime, timedelta
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -111,6 +112,35 @@ def test_every_kind_of_time_keeps_its_precision(train, test):
     found = order(train, test)
     assert [row["test_row"] for row in found.evidence] == [0]
     assert found.chart().spans
+
+
+SECONDS = 1_700_000_000 + 3_600 * np.arange(6)
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        (SECONDS, SECONDS * 1_000),
+        (SECONDS * 1_000, SECONDS * 10**9),
+        (SECONDS + 0.5, (SECONDS * 1_000).astype(str)),
+        ([0, *SECONDS], [SECONDS[0], SECONDS[1] * 1_000]),
+        (pd.to_datetime(SECONDS), pd.to_datetime(SECONDS, unit="s")),
+    ],
+)
+def test_epoch_times_in_two_units_are_refused(train, test):
+    with pytest.raises(LeakageInputError, match="different units, such as seconds and milliseconds"):
+        order(train, test)
+
+
+@pytest.mark.parametrize("ticks", [np.arange(1, 2_000) * 10**9, np.geomspace(1, 1e18, 50), SECONDS * 1_000])
+def test_a_counter_over_many_powers_of_ten_has_one_unit(ticks):
+    assert order(ticks[:-3], ticks[-3:]).status == "clean"
+
+
+def test_a_refusal_names_the_field_to_set():
+    with pytest.raises(LeakageInputError) as refusal:
+        order(["03/02/2026"], ["02/03/2026"])
+    assert refusal.value.field == "time_format"
 
 
 def test_a_format_also_reads_whole_numbers():

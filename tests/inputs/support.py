@@ -1,7 +1,8 @@
+from sensorleak_dagster.dataset.columns import Columns
 from sensorleak_dagster.inputs.tables import open_table
 
 
-def read_path(path, policy):
-    """Every column of a file, typed as the checks would get it."""
-    table = open_table(path, policy)
-    return table.engine.collect(table.select({column: column for column in table.columns}))
+def read_path(data, policy):
+    """Every column of a file or a frame, typed as the checks would get it."""
+    columns = Columns({"the table": open_table(data, policy)}, policy)
+    return columns.collect(columns.frame(*columns.tables[0].columns))

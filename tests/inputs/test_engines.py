@@ -98,6 +98,26 @@ def test_a_mapping_with_date_text_bookkeeping_and_awkward_names(load):
     assert_equal_reports(audit({label: load(side) for label, side in sides.items()}, policy, checks=checks), expected)
 
 
+def test_numbers_as_text_structs_and_ids_in_two_forms(load):
+    levels = np.random.default_rng(0).normal(size=(40, 3)).round(3)
+    frame = pd.DataFrame(
+        {
+            "level": [f"{level} kg".replace(".", ",") for level in levels[:, 0]],
+            "imu": [{"x": x, "y": y} for _, x, y in levels],
+            "window": [str(row.tolist()) for row in levels],
+            "id": [f"Zu\u0308rich {row}" for row in range(40)],
+        }
+    )
+    frame.loc[3, "level"] = "ERR"
+    copies = frame[:10].assign(level=[*levels[:3, 0], None, *levels[4:10, 0]], id=frame["id"].str.normalize("NFC"))
+    sides, checks = {"train": frame, "test": copies}, ["entity_overlap", "duplicate_rows"]
+    expected = audit(sides, Policy(entity="id"), checks=checks)
+    assert [found.status for found in expected.findings] == ["unchecked", "leak"]
+    report = audit({label: load(side) for label, side in sides.items()}, Policy(entity="id"), checks=checks)
+    assert [found.status for found in report.findings] == ["unchecked", "leak"]
+    assert (report["duplicate_rows"].affected_rows, report.notes) == (10, expected.notes)
+
+
 def test_an_asset_may_stay_in_its_engine(load):
     @dg.asset
     def readings():

@@ -43,10 +43,10 @@ def test_each_format_gives_the_frames_report(tmp_path, name, write):
     assert read_path(tmp_path / name, POLICY).lazy().collect()["level"].to_list()[:2] == [0.1234567890123, 1e-12]
 
 
-def test_words_among_a_workbooks_numbers_are_refused(tmp_path):
+def test_words_among_a_workbooks_numbers_are_missing(tmp_path):
     frame = pd.DataFrame({"level": [1.5, "no signal", 2.25, 3, "no signal", 4.5], "split": "train"})
-    with pytest.raises(LeakageInputError, match="`no signal` in `level` is not a number"):
-        read_path(write_book(tmp_path / "book.xlsx", {"data": frame}), Policy())
+    table = read_path(write_book(tmp_path / "book.xlsx", {"data": frame}), Policy())
+    assert table["level"].to_list() == [1.5, None, 2.25, 3, None, 4.5]
 
 
 def test_sheets_that_fit_equally_must_be_named(tmp_path):

@@ -1,7 +1,11 @@
 """Text files as people save them hold the clean file's table."""
 
+import contextlib
+import csv
 import gzip
+import io
 import re
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -10,6 +14,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from sensorleak_dagster import LeakageInputError, Policy, audit
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.inputs import sheets
 from tests.inputs.support import read_path
 
@@ -120,19 +125,22 @@ def test_what_pandas_writes_is_read_back(tmp_path, seed):
         (["None", "minor"], "target", ["None", "minor"]),
         (["1"] * 5_000 + ["2.5"], "features", [1.0] * 5_000 + [2.5]),
         (["11", "12", "13", "A", "B", "14"], "features", ["11", "12", "13", "A", "B", "14"]),
-        (["1.5"] * 9 + ["<0.5"], "ignore", ["1.5"] * 9 + ["<0.5"]),
+        (["1.5"] * 9 + ["<0.5"], "ignore", [1.5] * 9 + [None]),
+        (["1.5 kg", "900 g"] + [f"{kg}.5 kg" for kg in range(30)], "ignore", None),
+        (["1.5", "2.5", '"0,5"'], "features", [1.5, 2.5, 0.5]),
         (["101", "unknown", "102", "unknown"], "features", [101, None, 102, None]),
         (["101", "unknown"], "entity", ["101", "unknown"]),
         (["45%", "0", "7 %", "n.a."], "target", [45, 0, 7, None]),
         (["-$1.50", "$3", "($4.25)"], "features", [-1.5, 3, -4.25]),
         (["1.5e-3V", "2e3V"], "features", [0.0015, 2000]),
+        (["1 May 2026", "2 May 2026"], "features", [datetime(2026, 5, 1), datetime(2026, 5, 2)]),
         (["9 PM", "11 PM"], "time", ["9 PM", "11 PM"]),
         (["", ""], "time", [None, None]),
     ],
 )
 def test_a_column_is_typed_by_all_its_cells(save, cells, role, values):
     path = save("split,x\n" + "".join(f"train,{cell}\n" for cell in cells))
-    assert read_path(path, Policy(**{role: "x"}))["x"].to_list() == values
+    assert read_path(path, Policy(**{role: "x"}))["x"].to_list() == (values or cells)
 
 
 READINGS = {
@@ -145,11 +153,12 @@ READINGS = {
 @pytest.mark.parametrize("share", [0.02, 0.3, 0.8])
 @pytest.mark.parametrize("words", [["ERR"], ["no signal", "calibrating"], ["<LOD", "<0.5", "n.d."]], ids=str)
 @pytest.mark.parametrize("draw", READINGS.values(), ids=READINGS)
-def test_words_among_readings_are_refused(save, draw, words, share):
+def test_words_among_readings_are_missing(save, draw, words, share):
     cells = [f"{value:g}" for value in draw(np.random.default_rng(0))]
-    cells[: int(share * 1_000)] = np.resize(words, int(share * 1_000))
-    with pytest.raises(LeakageInputError, match=f"`{words[0]}` in `x` is not a number"):
-        read_path(save("split,x\n" + "".join(f"train,{cell}\n" for cell in cells)), Policy())
+    spoilt = int(share * 1_000)
+    cells[:spoilt] = np.resize(words, spoilt)
+    table = read_path(save("split,x\n" + "".join(f"train,{cell}\n" for cell in cells)), Policy())
+    assert table["x"].to_list() == [None] * spoilt + list(map(float, cells[spoilt:]))
 
 
 @pytest.mark.parametrize(
@@ -157,7 +166,6 @@ def test_words_among_readings_are_refused(save, draw, words, share):
     [
         (lambda kg: f"{kg} kg" if kg > 15 else f"{kg * 1_000:g} g", "`.* k?g` and `.* k?g` in `x` are not in the same"),
         (lambda kg: f"{kg} kg" if kg > 20 else kg, "are not in the same unit"),
-        (lambda kg: f"{kg} kg" if kg > 15 else "no signal", "`no signal` in `x` is not a number"),
     ],
 )
 def test_readings_with_uneven_units_are_refused(save, write, message):
@@ -184,15 +192,14 @@ def test_a_category_with_a_unit_matches_a_file_that_lacks_its_word(save):
     assert audit({"train": train, "test": test}, Policy())["duplicate_rows"].affected_rows == 10
 
 
-def test_a_unit_that_only_one_file_drops_is_refused(save):
+def test_a_unit_may_be_singular_or_plural(save):
     train, test = save("age\n1 day\n2 days\n3 days\n", "a.csv"), save("age\n2 days\n3 days\n", "b.csv")
-    with pytest.raises(LeakageInputError, match="`age` holds numbers in one split and amounts with units"):
-        audit({"train": train, "test": test}, Policy())
+    assert Splits({"train": train, "test": test}, Policy()).frame("age").collect()["age"].to_list() == [1, 2, 3, 2, 3]
 
 
-def test_a_switch_that_was_offline_is_refused(save):
-    with pytest.raises(LeakageInputError, match="`offline` in `door` is not a number"):
-        read_path(save("split,door\n" + "train,0\ntrain,1\ntest,offline\n" * 20), Policy())
+def test_a_switch_that_was_offline_is_missing(save):
+    path = save("split,door\n" + "train,0\ntrain,1\ntest,offline\n" * 20)
+    assert read_path(path, Policy())["door"].to_list() == [0, 1, None] * 20
 
 
 TEXTS = {
@@ -206,7 +213,6 @@ TEXTS = {
     "engines": [f"{litres / 10} {kind}" for litres in range(10, 26, 2) for kind in ("TDI", "TSI")],
     "seats": [f"{row}{seat}" for row in range(1, 70) for seat in "ABCDEF"],
     "hashes": [f"{number * 7919:06x}" for number in range(500)],
-    "days": [f"{day} May 2026" for day in range(1, 32)],
     "notes": ["7", "12", "3.5", "40", "valve stuck", "error in pump", "fine"],
 }
 
@@ -233,8 +239,26 @@ def test_quotes_that_first_come_far_down(save):
 
 
 def test_an_inch_mark_opens_no_quote(save):
-    path = save('pipe,split\n2",train\n"a, b",train\n3" steel,test\n')
-    assert read_path(path, Policy())["pipe"].to_list() == ['2"', "a, b", '3" steel']
+    path = save('pipe,split\n2",train\nlead,train\n3" steel,test\n')
+    assert read_path(path, Policy())["pipe"].to_list() == ['2"', "lead", '3" steel']
+
+
+def test_an_inch_mark_among_quoted_cells_is_refused(save):
+    with pytest.raises(LeakageInputError, match='must be quoted, as in "2"" pipe"'):
+        read_path(save('pipe,split\n2",train\n"a, b",train\n3" steel,test\n'), Policy())
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_odd_quotes_are_read_as_python_reads_them_or_refused(save, seed):
+    cells = ["plain"] * 6 + ['2"', '"a, b"', ' "c"', '"d""e"', '"f\ng"', 'h "i" j']
+    rows = np.random.default_rng(seed).choice(cells, (4, 2))
+    text = "a,b,split\n" + "".join(f"{a},{b},train\n" for a, b in rows)
+    expected = list(map(tuple, csv.reader(io.StringIO(text), skipinitialspace=True)))[1:]
+    if '2"' in rows:
+        with contextlib.suppress(LeakageInputError):
+            assert read_path(save(text), Policy()).rows() == expected
+    else:
+        assert read_path(save(text), Policy()).rows() == expected
 
 
 def test_the_header_is_found_with_no_column_named(save):
@@ -265,10 +289,7 @@ def test_an_id_matches_across_encodings(save):
         ("", "it is empty"),
         (CLEAN.replace("2026-01-1", "03/02/202"), "ambiguous.*`time_format`"),
         ("x\tsplit\n1,234\ttrain\n2,345\ttest\n", "`1,234` may mark decimals or thousands"),
-        (CLEAN.replace("0.5", "about 0.5"), "`about 0.5` in `level` is not a number"),
-        (CLEAN.replace("0.5", '"0,5"'), "`0,5` in `level` is not a number"),
         (f"{HEADER}\n,,,1/min,\n{BODY}", "label is missing for 1 row.*such as units"),
-        (f"{HEADER}\n,,,1/min,train\n{BODY}", "`1/min` in `count` is not a number"),
         (CLEAN.replace("Küche", "hall, east"), "row 4 has more values than the header's 5 names"),
         (CLEAN.replace("NA", '"NA"').replace("Küche", '"open'), "stray quote"),
         (CLEAN + BODY * 50 + "2026-01-17 08:00,007,1.5,1,test,,,,,lost\n", "stray quote or separator"),
@@ -283,6 +304,18 @@ def test_an_id_matches_across_encodings(save):
 def test_a_refusal_names_the_cause(save, content, message):
     with pytest.raises(LeakageInputError, match=message):
         audit(save(content), POLICY)
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        (CLEAN.replace("0.5", "about 0.5"), "Read as missing in `level`: 1 cell holding `about 0.5`."),
+        (f"{HEADER}\n,,,1/min,train\n{BODY}", "Read as missing in `count`: 1 cell holding `1/min`."),
+    ],
+    ids=["a remark", "a row of units"],
+)
+def test_the_report_names_the_words_that_it_read_as_missing(save, content, note):
+    assert audit(save(content), POLICY).notes == [note]
 
 
 def test_a_file_past_the_size_limit_is_refused(save):
