@@ -108,7 +108,11 @@ class Columns:
 
     def derived(self, name: str, column: str, convert: Callable[[nw.Expr], nw.Expr]) -> str:
         """Let `frame` give `name`, computed from `column`."""
-        self._recipes.setdefault(name, Recipe(column, lambda _, values: convert(values)))
+        if name not in self._recipes:
+            whole = self._recipes.get(column) or value_recipe(self.tables, column, self._stated_policy)
+            self._recipes[name] = Recipe(
+                column, lambda table, cells: convert(whole.convert(table, cells)), whole.prepare
+            )
         return name
 
     def dtypes(self, *columns: str) -> dict[str, DType]:

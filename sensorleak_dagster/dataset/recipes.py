@@ -17,7 +17,7 @@ from sensorleak_dagster.wording import quote
 
 _INT64_LIMIT = 2.0**63
 # Beyond these, a float no longer holds every whole number.
-_EXACT_FLOATS = {nw.Float32: 2.0**24, nw.Float64: 2.0**53}
+_EXACT_FLOATS: dict[type, float] = {nw.Float32: 2.0**24, nw.Float64: 2.0**53}
 
 
 @dataclass(frozen=True)

@@ -221,8 +221,8 @@ def test_only_what_is_needed_is_imported(run, readings, line, unwanted):
 
 
 def test_a_spoilt_column_stops_only_the_checks_that_read_it(run):
-    Path("in.csv").write_text("t,level,split\n1,1.5,train\n2,2.5,train\n3,ERR,train\n4,3.5,test\n5,4.5,test\n")
+    Path("in.csv").write_text("t,level,split\n1,[1. ... 9.],train\n2,[2. 3.],train\n3,[3. 4.],test\n")
     assert run("audit in.csv --time t --checks temporal_order").exit_code == 0
     result = run("audit in.csv --time t")
     assert result.exit_code == 2
-    assert "`ERR` in `level` is not a number" in result.stderr
+    assert "The lists in `level` were cut short" in result.stderr

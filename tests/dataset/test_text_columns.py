@@ -107,6 +107,13 @@ def test_a_split_keeps_the_values_as_they_were(tmp_path):
         assert make_split(data, Policy()).drop(columns="split").to_dict() == frame.to_dict()
 
 
+def test_a_target_may_be_lists_written_as_text(tmp_path):
+    labels = np.random.default_rng(0).normal(size=(300, 2))
+    frame = pd.DataFrame({"x": labels[:, 1] * 2, "y": labels.tolist(), "split": ["train", "train", "test"] * 100})
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    assert audit(tmp_path / "data.csv", Policy(target="y"), checks="target_leakage").findings[0].columns == ["x"]
+
+
 IMU = pd.DataFrame(
     {"imu": [{"x": [1.0, 2.0 + row], "at": {"heat": row / 3}} for row in range(10)], "split": ["train", "test"] * 5}
 )
