@@ -15,6 +15,7 @@ from sensorleak_dagster.dataset.coordinates import Extent, coordinate_extremes, 
 from sensorleak_dagster.dataset.nested_columns import flattened, with_fields_as_features
 from sensorleak_dagster.dataset.reads import Reads
 from sensorleak_dagster.dataset.recipes import Recipe, id_recipe, value_recipe
+from sensorleak_dagster.dataset.text_columns import is_text
 from sensorleak_dagster.dataset.times import Clock, time_recipes
 from sensorleak_dagster.errors import LeakageInputError, suggest
 from sensorleak_dagster.inputs.engines import Frame
@@ -113,6 +114,14 @@ class Columns:
             self._recipes[name] = Recipe(
                 column, lambda table, cells: convert(whole.convert(table, cells)), whole.prepare
             )
+        return name
+
+    def as_written(self, column: str) -> str:
+        """The name under which `frame` gives dates, flags or lists as the text that all tables hold them in."""
+        if not all(is_text(table.dtype(column)) for table in self.tables) or self.dtypes(column)[column].is_numeric():
+            return column
+        name = self._name("written", column)
+        self._recipes[name] = Recipe(column, lambda _, text: text.cast(nw.String))
         return name
 
     def dtypes(self, *columns: str) -> dict[str, DType]:

@@ -54,7 +54,9 @@ class Snapshot:
             clock, (normalized[column],) = splits.times(column)
             readers[column] = clock.restore(pl.col(normalized[column]))
         identity = {normalized[column]: column for column in row_id}
-        table = _collect(splits, [*normalized.values(), *splits.features]).drop_nulls(list(identity))
+        # New rows can change how text is read, as when they show which number is the day.
+        written = {name: splits.as_written(name) for name in splits.features}
+        table = _collect(splits, [*normalized.values(), *splits.features, *written.values()]).drop_nulls(list(identity))
         ids = {column: table.select(reader).to_series() for column, reader in readers.items()}
         hashes = {column: fingerprint(values) for column, values in ids.items()}
 
@@ -66,7 +68,7 @@ class Snapshot:
             unknown = table.select(pl.any_horizontal(readers[column].is_null() for column in key)).to_series()
             rows[ENTITY + json.dumps(key)] = pl.Series(combine(hashes[column] for column in key)).set(unknown, None)
         for name in splits.features:
-            rows[FIRST + name] = pl.Series(fingerprint(table[name], rounded=True).astype(np.uint32))
+            rows[FIRST + name] = pl.Series(fingerprint(table[written[name]], rounded=True).astype(np.uint32))
         places = pl.DataFrame(
             [table[PARTITION], table[ROW], *(ids[column].alias(f"id {number}") for number, column in enumerate(row_id))]
         )

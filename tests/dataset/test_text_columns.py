@@ -34,6 +34,7 @@ COLUMNS = {
     "matrices": ([str(np.array(MATRIX)), str(MATRIX)], pl.List(pl.List(pl.Float64)), [MATRIX] * 2),
     "seats": (["12A", "12B", "7C"], pl.String, None),
     "tickets": (["349909", "PC 17599", "113803", "A/5 21171"], pl.String, None),
+    "addresses": (["1 Old Road", "2 Old Road"], pl.String, None),
     "leading zeros": (["01234", "98765"], pl.String, None),
     "a category": (["off", "1", "2", "3"] * 3, pl.String, None),
     "doses": (["500 mg", "1 g", "2 g"], pl.String, None),
