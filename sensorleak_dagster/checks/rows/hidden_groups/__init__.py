@@ -26,6 +26,7 @@ from sensorleak_dagster.dataset.numeric import evenly
 from sensorleak_dagster.dataset.sampling import random_rows
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.dataset.targets import target_of
+from sensorleak_dagster.dataset.text_columns import is_text
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.stats.arrays import Array, codes
 from sensorleak_dagster.stats.evidence import FALSE_ALARMS
@@ -130,7 +131,8 @@ class _Search:
         taken = {policy.split, policy.fold, *roles, *(policy.ignore or ()), *splits.unshared}
         undeclared = [column for column in splits.tables[0].columns if column not in taken]
         self.sample = random_rows(splits, *undeclared, *self.needed, rows=SAMPLE_ROWS)
-        self.groupings = groupings(self.sample.select(undeclared))
+        texts = [column for column in undeclared if is_text(splits.tables[0].dtype(column))]
+        self.groupings = groupings(self.sample.select(undeclared), texts)
 
     def recognition(self, grouping: Grouping) -> _Recognition | None:
         rows = self._rows(grouping)
@@ -179,7 +181,7 @@ class _Search:
         """The sample or, where its groups are so small that it tore them apart, all rows of some of them."""
         splits, column = self.splits, grouping.column
         groups = self.sample.select(grouping.groups).to_series().drop_nulls()
-        may_be_id = grouping.named or groups.dtype == pl.String
+        may_be_id = grouping.named or grouping.coded or groups.dtype == pl.String
         if self.sample.height == splits.rows or groups.n_unique() * 3 < len(groups) or not may_be_id:
             return self.sample
         chosen = evenly(groups.unique(maintain_order=True).to_list(), _GROUPS_DRAWN)

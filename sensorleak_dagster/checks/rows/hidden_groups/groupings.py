@@ -1,7 +1,7 @@
 """The undeclared columns, and parts of ids, that could name a subject or a device."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -57,13 +57,13 @@ class Grouping:
         return not (self.named or self.coded) and bool(2 * (sizes == 1).sum() > sizes.sum())
 
 
-def groupings(sample: pl.DataFrame) -> list[Grouping]:
+def groupings(sample: pl.DataFrame, stored_as_text: Sequence[str]) -> list[Grouping]:
     """Those with enough groups in a sample of the undeclared columns, the likeliest first."""
-    found = [each for column in sample for each in _groupings_of(column.drop_nulls())]
+    found = [each for column in sample for each in _groupings_of(column.drop_nulls(), column.name in stored_as_text)]
     return [grouping for _, grouping in sorted(found, key=lambda each: (not each[1].named, -each[0]))]
 
 
-def _groupings_of(column: pl.Series) -> Iterator[tuple[float, Grouping]]:
+def _groupings_of(column: pl.Series, was_text: bool) -> Iterator[tuple[float, Grouping]]:
     """Each with a score from 0 to 1: text is likelier an id than a number is, and so are numbers of even use."""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column.name).lower())
     last_word = words[-1] if words else ""
@@ -76,6 +76,8 @@ def _groupings_of(column: pl.Series) -> Iterator[tuple[float, Grouping]]:
         some = column.unique(maintain_order=True).head(1_000)
         whole = replace(whole, coded=some.str.contains(r"\d").sum() * 2 >= len(some))
         yield from ((1, each) for each in (whole, *_parts(some, whole)) if _are_enough(column, each))
+    elif was_text and column.dtype.is_integer() and _are_enough(column, whole):
+        yield 1, replace(whole, coded=True)
     elif _holds_whole_numbers(column) and _are_enough(column, whole):
         uses = column.unique_counts().to_numpy() / len(column)
         evenness = 1 / (uses**2).sum() / len(uses)
