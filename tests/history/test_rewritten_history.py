@@ -24,7 +24,7 @@ def test_the_first_audit_says_that_it_is_the_baseline(audit):
 def test_dates_that_stop_being_ambiguous_are_not_rewritten(audit):
     later = readings(12)
     later["serviced"] = ["03/02/2026"] * len(readings()) + ["13/02/2026"] * (len(later) - len(readings()))
-    assert audit(later[: len(readings())], later)[CHECK].status == "clean"
+    assert audit(readings().assign(serviced="03/02/2026"), later)[CHECK].status == "clean"
 
 
 def test_an_overwritten_address_is_named(audit):
