@@ -39,7 +39,7 @@ class _Commands(click.Group):
         except LeakageInputError as error:
             from sensorleak_dagster.cli.terminal import show_error
 
-            show_error(str(error))
+            show_error(error)
         except BaseException:
             traceback.print_exc()
         sys.exit(COULD_NOT_CHECK)
@@ -57,7 +57,7 @@ def _json_file(_: click.Context, __: click.Parameter, path: Path | None) -> Path
 def main() -> None:
     """Find train/test leakage in sensor data, in Parquet, Feather, CSV, TSV and Excel files."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A name that the terminal's encoding lacks must not cost the user the verdict.
+        # A character that the terminal cannot encode must not end the command before its verdict.
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
@@ -98,14 +98,14 @@ def audit(
 
 
 @main.command()
-@click.argument("file")
+@click.argument("source", metavar="FILE")
 @click.option("-o", "--output", type=_OUTPUT, required=True, help="The CSV, TSV, Parquet or Feather file to write.")
 @click.option("--test-size", default=0.2, show_default=True, help="The share of rows to hold out for the test.")
 @click.option("--val-size", default=0.0, show_default=True, help="The share of rows for validation.")
 @click.option("--stable", is_flag=True, help="Keep each row on its side as the table grows.")
 @click.option("--seed", default=0, show_default=True, help="Another seed gives another split.")
 @policy_options
-def split(file: str, output: Path, test_size: float, val_size: float, stable: bool, seed: int, **flags: Any) -> None:
+def split(source: str, output: Path, test_size: float, val_size: float, stable: bool, seed: int, **flags: Any) -> None:
     """Write a copy of FILE with a split column that obeys the policy.
 
     \b
@@ -113,7 +113,7 @@ def split(file: str, output: Path, test_size: float, val_size: float, stable: bo
     """
     from sensorleak_dagster.cli.split_file import split_file
 
-    split_file(file, output, policy_from(flags), test_size=test_size, val_size=val_size, stable=stable, seed=seed)
+    split_file(source, output, policy_from(flags), test_size=test_size, val_size=val_size, stable=stable, seed=seed)
 
 
 @main.command()

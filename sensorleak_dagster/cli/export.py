@@ -21,7 +21,7 @@ FIRST_COLUMNS = ["check", *_PLACE]
 
 
 def export_leaks(splits: Splits, leaks: list[tuple[Check, Finding]], output: Path) -> None:
-    """A check leaves the columns of the others' evidence empty."""
+    """Each check has its own evidence columns, which are empty in the lines of other checks."""
     parts = [pl.DataFrame(schema=dict.fromkeys(FIRST_COLUMNS, pl.String))]
     for check, finding in leaks:
         lines = _lines(splits, check, finding)
@@ -29,7 +29,7 @@ def export_leaks(splits: Splits, leaks: list[tuple[Check, Finding]], output: Pat
         if lines.height == MOST_LINES:
             say(f"Only the first {MOST_LINES:,} rows of {check.name} are exported.", stderr=True)
     table = _with_values(splits, pl.concat(parts, how="diagonal"))
-    # The names of the columns are text in a cell too.
+    # The header can hold a formula too, so it is escaped as a row.
     cells = pl.concat([pl.DataFrame({name: [name] for name in table.columns}), table])
     safe = pl.DataFrame([column.str.replace("^", "'").zip_with(is_formula(column), column) for column in cells])
     with writing(output) as stream:
@@ -40,7 +40,7 @@ def _lines(splits: Splits, check: Check, finding: Finding) -> pl.DataFrame:
     """Each leaking row beside its first piece of evidence, or else the evidence alone."""
     evidence = pl.from_pandas(finding.details(MOST_LINES).astype("string"))
     units = check.measurement(splits).affected.units
-    # A hidden group is no column, so its rows cannot be looked up.
+    # Hidden groups are inferred and have no column, so its rows cannot be looked up.
     if units is None or GROUP in units.collect_schema():
         return evidence
     # The evidence may list ids, or so many pairs that it ends before the last leaking row.
@@ -70,7 +70,7 @@ def _with_values(splits: Splits, lines: pl.DataFrame) -> pl.DataFrame:
 
 
 def _values(table: Table, places: pl.DataFrame) -> pl.DataFrame:
-    """Lists and bytes fit no cell, and are left out."""
+    """The rows at `places` as text, without the lists and bytes that CSV cannot hold."""
     plain = [name for name in table.columns if not table.dtype(name).is_nested() and table.dtype(name) != nw.Binary]
     wanted = places.with_columns(pl.col("test_row").cast(pl.Int64).alias(ROW))
     rows = table.select({name: name for name in plain}, numbered=True).filter(nw.col(ROW).is_in(wanted[ROW].to_list()))

@@ -70,6 +70,8 @@ _FLAGS: dict[str, tuple[dict[str, Any], str]] = {
     "tolerances": (_mapping("CHECK=SHARE", float), "The share of held-out rows that a check may find."),
     "on_missing": ({"metavar": "ACTION"}, "Leave rows with a null role unchecked (the default), or skip them."),
 }
+FIELDS_WITH_FLAGS = {*_FLAGS, "checks", "test_size", "val_size", "stable", "seed"}
+ROLES = {name for name, (settings, _) in _FLAGS.items() if settings["metavar"].startswith("COLUMN")} - {"ignore"}
 
 
 def policy_options(command: Command) -> Command:

@@ -1,6 +1,5 @@
 """What the command prints. Users' text goes in as `Text`, which is never read as markup."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -11,28 +10,34 @@ from rich.table import Table
 from rich.text import Text
 
 from sensorleak_dagster.checks.catalog import CHECKS
-from sensorleak_dagster.cli.options import flag
-from sensorleak_dagster.finding import Finding
+from sensorleak_dagster.cli.options import FIELDS_WITH_FLAGS, ROLES, flag
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.finding import Cure, Finding
 from sensorleak_dagster.render.markdown import sentence_parts
-from sensorleak_dagster.render.text import status_label, verdict_line, worst_first
+from sensorleak_dagster.render.text import (
+    NOT_APPLICABLE,
+    coverage_line,
+    status_label,
+    status_name,
+    verdict_line,
+    worst_first,
+)
 from sensorleak_dagster.report import Report
 from sensorleak_dagster.wording import quote
 
 EXAMPLE_ROWS = 3
 _WIDEST = 120
-_COLOURS = {"error": "red", "warn": "yellow", "allowed": "blue", "clean": "green"}
-# Fields that a column could not be mistaken for, as the core's sentences name them.
-_SETTINGS = ("time_format", "time_scope", "radius_km", "generalize_to", "on_missing", "known_at", "ignore")
-_SETTING = re.compile(rf'({"|".join(_SETTINGS)}|test_size|val_size)(?:="?(\w+)"?)?')
-_SPLIT_FOR_GOAL = re.compile(r'`make_split\(data, policy\)` with the goal "(\w+)"')
+_COLOURS = {"error": "red", "warn": "yellow", "allowed": "blue", "clean": "green", NOT_APPLICABLE: "dim"}
 _PAIRED_ROLES = {"lat": "lon", "window_start": "window_end"}
+# The other checks skip every feature, which needs no mention.
+_READ_FEATURES = {check.name for check in CHECKS if check.reads_features}
 
 
 def say(part: RenderableType, *, stderr: bool = False, wrap: bool = True) -> None:
     """Lines are wrapped for a terminal, and left whole for a pipe or a log, where they are searched."""
     console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     console.width = min(console.width, _WIDEST) if console.is_terminal else 10_000
-    # Once the reader has left, as `head` does, Rich discards the output and exits with 1, which here means a leak.
+    # When the pipe closes, as after `head`, Rich exits with status 1, which here would mean a leak.
     with suppress(SystemExit):
         console.print(part, soft_wrap=not wrap)
 
@@ -44,16 +49,17 @@ def progress() -> Progress:
     return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
-def sentence(words: str) -> Text:
-    """A sentence of the core, with Python's names for things turned into the command line's."""
-    text = Text()
-    for part, quoted in sentence_parts(_SPLIT_FOR_GOAL.sub(r"`sensorleak split --generalize-to \1`", words)):
-        text.append(*((f"`{_as_typed_here(part)}`", "cyan") if quoted else (part, "")))
-    return text
+def sentence(words: str, field: str | None = None) -> Text:
+    """A sentence with its quoted names in colour. `field` is the setting that it is about, shown as its flag."""
+    if field in FIELDS_WITH_FLAGS:
+        # A column is often named after its role, as `time` is, and must not be shown as a flag.
+        in_place = field not in ROLES and quote(field) in words
+        words = words.replace(quote(field), quote(flag(field))) if in_place else f"{words} See {quote(flag(field))}."
+    return Text.assemble(*((f"`{part}`", "cyan") if quoted else part for part, quoted in sentence_parts(words)))
 
 
-def show_error(message: str) -> None:
-    say(Text.assemble(("Error: ", "bold red"), sentence(message)), stderr=True)
+def show_error(error: LeakageInputError) -> None:
+    say(Text.assemble(("Error: ", "bold red"), sentence(str(error), error.field)), stderr=True)
 
 
 def show_report(report: Report, likely: Mapping[str, list[str]]) -> None:
@@ -84,21 +90,24 @@ def show_checks() -> None:
 
 
 def _colour(finding: Finding) -> str:
-    return _COLOURS[finding.status if finding.passed else finding.severity]
+    return _COLOURS[status_name(finding) if finding.passed else finding.severity]
 
 
-def _as_typed_here(name: str) -> str:
-    if setting := _SETTING.fullmatch(name):
-        return " ".join(filter(None, [flag(setting[1]), setting[2]]))
-    return "sensorleak split" if name.startswith("make_split(") else name
+def _remedy(cure: Cure) -> Text:
+    if not cure.resplit:
+        return sentence(cure.advice, cure.field)
+    goal = f" {flag('generalize_to')} {cure.goal}" if cure.goal else ""
+    return sentence(f"{cure.advice}: `sensorleak split{goal}`.")
 
 
 def _show_finding(finding: Finding) -> None:
     say(Text.assemble("\n", (finding.check, "bold"), "  ", (status_label(finding), f"bold {_colour(finding)}")))
     parts: list[Text | Table] = [sentence(finding.summary)]
+    if finding.check in _READ_FEATURES and finding.coverage.applies and finding.coverage.skipped:
+        parts.append(Text.assemble(sentence(coverage_line(finding)), style="dim"))
     if not finding.passed:
         parts += [_examples(finding)] if finding.evidence else []
-        parts.append(Text.assemble(("Remedy: ", "bold"), sentence(finding.remedy)))
+        parts.append(Text.assemble(("Remedy: ", "bold"), _remedy(finding.cure)))
     for part in parts:
         say(Padding(part, (0, 0, 0, 4 if isinstance(part, Table) else 2), expand=False))
 
@@ -120,7 +129,7 @@ def _not_run_table(not_run: Mapping[str, str], likely: Mapping[str, list[str]]) 
     table = Table.grid(padding=(0, 2))
     for check, role in not_run.items():
         roles = [role, _PAIRED_ROLES[role]] if role in _PAIRED_ROLES else [role]
-        # A model cannot be given here, and a check that is named brings its own.
+        # No flag gives a model, but a check that is asked for by name uses its default one.
         advice = f"needs --checks {check}" if role == "model" else f"needs {' and '.join(map(flag, roles))}"
         if columns := [column for each in roles for column in likely.get(each, [])]:
             advice += f": perhaps {', '.join(map(quote, columns))}"

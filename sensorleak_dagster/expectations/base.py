@@ -43,11 +43,11 @@ class LeakageExpectation(BatchExpectation):
 
     @abstractmethod
     def _choose(self, policy: Policy) -> Request:
-        """What to run, given the policy that the fields spell."""
+        """What to run, under the policy made from the fields."""
 
     @abstractmethod
     def _candidates(self) -> list[type[Check]]:
-        """The checks to report as unchecked if the fields make no sense."""
+        """The checks to report as unchecked if the fields are invalid."""
 
     @pydantic.root_validator(pre=True)
     def _make_storable(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class LeakageExpectation(BatchExpectation):
         try:
             request = replace(self._request(), evidence_rows=_evidence_rows(dependencies.result_format))
         except LeakageInputError:
-            # Raised here, it would end the whole suite. `_validate` meets it again.
+            # Raising here would end the whole suite, so `_validate` reports the error instead.
             return dependencies
         metric = MetricConfiguration(ReportMetric.metric_name, self._get_domain_kwargs(), {"request": request})
         dependencies.set_metric_configuration(ReportMetric.metric_name, metric)
@@ -89,12 +89,16 @@ class LeakageExpectation(BatchExpectation):
         report = metrics[ReportMetric.metric_name]()
         failed = {finding.severity for finding in report.findings if not finding.passed}
         could_be_error = any(check.severity(request.policy) == "error" for check in request.checks)
-        return {"success": report.passed, "result": _result(report), "mild": could_be_error and failed == {"warn"}}
+        return {
+            "success": report.passed,
+            "result": _result(report),
+            "only_warns": could_be_error and failed == {"warn"},
+        }
 
     def _build_evr(self, raw_response: Any, **kwargs: Any) -> ExpectationValidationResult:
         result = super()._build_evr(raw_response, **kwargs)
-        # GX's actions read the severity from here. Some leaks prove milder than the worst that was expected.
-        if raw_response.get("mild") and result.expectation_config and self.severity == FailureSeverity.CRITICAL:
+        # GX's actions read the severity from here. A check that can be an error may find only a warning.
+        if raw_response.get("only_warns") and result.expectation_config and self.severity == FailureSeverity.CRITICAL:
             result.expectation_config.severity = FailureSeverity.WARNING
         return result
 
@@ -138,7 +142,7 @@ def _evidence_rows(result_format: dict[str, Any]) -> int:
 def _result(report: Report) -> dict[str, Any]:
     result = {
         "details": report.to_dict(),
-        # GX's stores sort every mapping by key.
+        # Keeps the order of the columns, as GX's stores sort every mapping by key.
         "evidence_columns": {
             finding.check: list(finding.evidence[0]) for finding in report.findings if finding.evidence
         },
@@ -146,7 +150,7 @@ def _result(report: Report) -> dict[str, Any]:
     if len(report.findings) > 1:
         return {"observed_value": verdict_line(report.findings, report.not_run), **result}
     (finding,) = report.findings
-    rows, heldout = finding.affected_rows, finding.heldout_rows
+    rows, heldout = finding.affected_rows, finding.heldout_rows if finding.coverage.applies else 0
     return {
         "observed_value": status_label(finding) + (f": {rows:,} of {count(heldout, 'held-out row')}" if rows else ""),
         "element_count": heldout,

@@ -40,7 +40,7 @@ class Batch:
         return open_table(records, Policy())
 
     def _refuse_lost_splits(self, policy: Policy) -> None:
-        """With `test` filtered away, train against validation would pass for the whole audit."""
+        """If the condition removes `test`, train and validation alone could pass the audit."""
         column = policy.fold or policy.split
         unfiltered = self._engine.get_domain_records({"batch_id": self._domain["batch_id"]})
         if isinstance(self._engine, SqlAlchemyExecutionEngine):

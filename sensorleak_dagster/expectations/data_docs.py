@@ -9,7 +9,7 @@ from great_expectations.render.components import RenderedStringTemplateContent, 
 
 from sensorleak_dagster.finding import Cell, Finding
 from sensorleak_dagster.render.markdown import sentence_parts
-from sensorleak_dagster.render.text import not_run_line, status_label, worst_first
+from sensorleak_dagster.render.text import coverage_line, not_run_line, status_label, worst_first
 
 _UNSHOWN_FIELDS = ("batch_id", "result_format", "catch_exceptions", "condition_parser", "named")
 
@@ -25,15 +25,17 @@ def expectation_blocks(claim: str, settings: Mapping[str, Any]) -> list[Any]:
 
 
 def report_blocks(report: Mapping[str, Any], evidence_columns: Mapping[str, Sequence[str]]) -> list[Any]:
-    """Each finding's sentence, remedy and evidence, from `Report.to_dict()`."""
+    """Each finding's sentence, coverage, remedy and evidence, from `Report.to_dict()`."""
     findings = worst_first([Finding(**finding) for finding in report["findings"]])
     blocks: list[Any] = []
     # Bad input gives every check the same sentence.
-    for _, alike in groupby(findings, lambda finding: finding.summary):
+    for _, alike in groupby(findings, lambda finding: (finding.summary, finding.passed, finding.coverage)):
         finding, *others = alike
         names = ", ".join(each.check for each in (finding, *others))
         title = f"{names}: {status_label(finding)}. " if len(findings) > 1 else ""
         blocks.append(_paragraph(title + finding.summary, *[] if finding.passed else ["text-danger"]))
+        if finding.coverage.applies and (examined := coverage_line(finding)):
+            blocks.append(_paragraph(examined, "small", "text-muted"))
         if not finding.passed:
             blocks.append(_paragraph(f"Remedy: {finding.remedy}"))
             blocks += [_table(finding.evidence, evidence_columns[finding.check])] if finding.evidence else []

@@ -74,7 +74,7 @@ def _with_evidence(finding: Finding, rows: int) -> Finding:
     if len(evidence) == EVIDENCE_ROWS < rows:
         more = pl.from_pandas(finding.details(rows)).to_dicts()
         evidence = [{name: plain_cell(value) for name, value in row.items()} for row in more]
-    # A copy lets go of the table.
+    # The copy drops the finding's reference to the table.
     return replace(copy(finding), evidence=evidence)
 
 

@@ -65,17 +65,22 @@ class HistoryCheck(Check):
     def compare(self, splits: Splits, record: Record) -> Measurement: ...
 
     def missing_role(self, policy: Policy) -> str | None:
-        # Whoever asks for a history wants an error here, not three checks that quietly do not run.
+        # Raises if rows have no id: a history was asked for, so its checks must not be skipped quietly.
         row_id_of(policy)
         return None
 
     def measure(self, splits: Splits) -> Measurement:
         if self.record is None:
             raise LeakageInputError(f"The check `{self.name}` needs earlier audits. Run it with `History.audit`.")
-        seen = self.compare(splits, self.record)
+        snapshot, seen = Snapshot.of(splits), self.compare(splits, self.record)
+        if not self.reads_features:
+            seen = replace(
+                seen,
+                irrelevant=dict.fromkeys(set(splits.features) - set(snapshot.row_id), "this check does not need it"),
+            )
         if gap := self.record.gap:
             seen = replace(seen, summary=seen.summary if seen.found else "Not examined.", doubt=gap)
-        return replace(seen, missing=self.record.snapshot.missing)
+        return replace(seen, missing=snapshot.missing)
 
 
 def baseline_summary(ledger: Ledger) -> str:

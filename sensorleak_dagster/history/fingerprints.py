@@ -68,7 +68,7 @@ def _fractions(column: pl.Series, rounded: bool) -> Hashes:
     wide = column.cast(pl.Float64)
     numbers, narrow = wide.to_numpy(), wide.cast(pl.Float32)
     if not rounded:
-        # An id cannot spare digits, so a float32 is read as the short decimal that it stands for.
+        # Rounding could merge two ids, so a float32 is read as its shortest decimal instead.
         narrow = narrow.set(narrow != wide, None).cast(pl.String).cast(pl.Float64).fill_null(wide)
     return _bits(np.where(numbers == np.rint(numbers), numbers, narrow.to_numpy()))
 
@@ -81,7 +81,7 @@ def _bits(numbers: npt.NDArray[np.float64]) -> Hashes:
 
 
 def _texts(column: pl.Series) -> Hashes:
-    """Text that spells a whole number is that number, as ids are in every check."""
+    """Text such as "7" gets the word of the number 7, since every check takes the two for one id."""
     whole = column.cast(pl.Int64, strict=False)
     is_number = (whole.cast(pl.String) == column) & whole.is_between(-_LARGEST_EXACT, _LARGEST_EXACT, closed="none")
     is_number = is_number.fill_null(False)

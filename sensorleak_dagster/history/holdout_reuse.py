@@ -16,6 +16,7 @@ class HoldoutReuse(HistoryCheck):
     name = "holdout_reuse"
     claim = "the same held-out rows are not scored again and again"
     remedy = "Tune on a validation split, and take the final score on rows that no model has been scored on."
+    reads_features = False
 
     def compare(self, splits: Splits, record: Record) -> Measurement:
         """A scoring counts if it took in at least half of the last split."""

@@ -1,4 +1,4 @@
-"""All that is remembered of one table's rows, and how two such memories become one."""
+"""The stored record of one table's rows, and how two such records are merged."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -55,7 +55,7 @@ class Ledger:
         return self.rows.get_column(LAST + feature, default=first).fill_null(first).alias(first.name)
 
     def followed_by(self, later: "Ledger") -> Self:
-        """First sightings come from this ledger wherever it has them, and the present from `later`."""
+        """Merge with a later ledger: first-seen values come from this one, and current values from `later`."""
         common = [FIRST + name for name in later.features if name in self.features]
         trained = pl.col("first_trained").is_not_null().alias("trained")
         partners = pair_rows(

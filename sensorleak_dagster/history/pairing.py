@@ -1,4 +1,4 @@
-"""Which earlier row is which present row, even where several rows share one identity."""
+"""Matching earlier rows to present rows, even where several rows share one identity."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -23,7 +23,7 @@ def pair_rows(old: pl.DataFrame, new: pl.DataFrame, identity: str, side: str, va
     else:
         search = _Search(old, new, identity)
         search.pair_on(values, side)
-        search.pair_on(search.steady(values), side)
+        search.pair_on(search.unchanged(values), side)
         search.pair_on([], side)
         partners = search.partners
     return pl.Series(partners).set(pl.Series(partners < 0), None)
@@ -49,8 +49,8 @@ class _Search:
                 for one, other in ((old, new), (new, old))
             )
 
-    def steady(self, columns: Sequence[str]) -> list[str]:
-        """The columns on which as many rows can pair as can pair at all."""
+    def unchanged(self, columns: Sequence[str]) -> list[str]:
+        """The columns whose values agree in as many pairs as the identities allow."""
         possible = _count_pairs(*self._hashes([]))
         return [column for column in columns if _count_pairs(*self._hashes([column])) == possible]
 

@@ -25,8 +25,8 @@ class RewrittenHistory(HistoryCheck):
         watched = [name for name in ledger.present_features if name not in record.snapshot.load_times]
         compared = [name for name in watched if ledger.features[name] < ledger.as_of]
         counts = {name: present[LAST + name].count() for name in watched if LAST + name in present}
-        unclear = _unclear(splits.policy, ledger, list(counts))
-        columns = sorted((name for name in counts if name not in unclear), key=counts.__getitem__, reverse=True)
+        ambiguous = _ambiguous(splits.policy, ledger, list(counts))
+        columns = sorted((name for name in counts if name not in ambiguous), key=counts.__getitem__, reverse=True)
         differs = {name: pl.col(LAST + name).is_not_null() for name in columns}
         changed = present.select(pl.any_horizontal(False, *differs.values())).to_series()
         rows, old_rows = int(changed.sum()), int(((present["first_seen"] < ledger.as_of) | changed).sum())
@@ -35,7 +35,7 @@ class RewrittenHistory(HistoryCheck):
             separator=", ",
             ignore_nulls=True,
         )
-        doubt = _doubt(ledger, compared, unclear, old_rows)
+        doubt = _doubt(ledger, compared, ambiguous, old_rows)
         if rows:
             summary = f"{rows:,} of {count(old_rows, 'row')} seen before now {verb(rows, 'has', 'have')} other values"
             summary += f" in {listing(columns)}."
@@ -47,6 +47,9 @@ class RewrittenHistory(HistoryCheck):
             found=rows > 0,
             summary=summary,
             doubt=doubt,
+            applies=bool(old_rows and compared),
+            irrelevant=dict.fromkeys(stamps, "is the time of loading")
+            | {name: "was in no earlier audit" for name in watched if name not in compared},
             affected=Affected(rows, out_of=splits.rows),
             columns=columns,
             metrics={"changed_rows": rows, "compared_rows": old_rows, "compared_features": len(compared)},
@@ -56,8 +59,8 @@ class RewrittenHistory(HistoryCheck):
         )
 
 
-def _unclear(policy: Policy, ledger: Ledger, changed: list[str]) -> list[str]:
-    """Where rows are known by their entity alone, new readings in place of old ones look like changed readings."""
+def _ambiguous(policy: Policy, ledger: Ledger, changed: list[str]) -> list[str]:
+    """The changed features that may only be new readings, since rows are identified by their entity alone."""
     if policy.row_id or policy.time or policy.window_start:
         return []
     ids = ledger.present["row"]
@@ -65,15 +68,15 @@ def _unclear(policy: Policy, ledger: Ledger, changed: list[str]) -> list[str]:
     return [name for name in changed if pl.DataFrame([ids, values[name]]).n_unique() > ids.n_unique()]
 
 
-def _doubt(ledger: Ledger, compared: list[str], unclear: list[str], old_rows: int) -> str | None:
+def _doubt(ledger: Ledger, compared: list[str], ambiguous: list[str], old_rows: int) -> str | None:
     ids = listing(ledger.row_id)
-    if unclear:
+    if ambiguous:
         return (
-            f"Rows are known by {ids} alone, which cannot tell new rows from changed values in {listing(unclear)}. "
+            f"Rows are known by {ids} alone, which cannot tell new rows from changed values in {listing(ambiguous)}. "
             "Name `time` or `row_id` in the policy."
         )
     if compared and not old_rows and _are_old_values(ledger, compared):
-        return f"Most rows were seen before, but under other ids in {ids}. Name a `row_id` that lasts."
+        return f"Most rows were seen before, but under other ids in {ids}. Name a `row_id` that stays the same."
     return None
 
 

@@ -26,9 +26,7 @@ def row_id_of(policy: Policy) -> list[str]:
     default = [*policy.entity_columns, *policy.stream_columns, policy.time or policy.window_start]
     if columns := sorted(set(filter(None, policy.row_id or default))):
         return columns
-    raise LeakageInputError(
-        "History must know a row when it sees it again. Name `row_id`, or `entity` and `time`, in the policy."
-    )
+    raise LeakageInputError("A history needs an id for each row. Name `row_id`, or `entity` and `time`, in the policy.")
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,11 @@ class Snapshot:
 
     @classmethod
     def of(cls, splits: Splits) -> "Snapshot":
+        """Computed once per audit. Each check that asks is credited with the columns that were read."""
+        return splits.shared(cls, lambda: cls._read(splits))
+
+    @classmethod
+    def _read(cls, splits: Splits) -> "Snapshot":
         policy, row_id = splits.policy, row_id_of(splits.policy)
         normalized = {column: splits.ids(column)[0] for column in (*row_id, *policy.entity_columns)}
         readers = {column: pl.col(name) for column, name in normalized.items()}
@@ -103,7 +106,7 @@ def _collect(splits: Splits, columns: list[str]) -> pl.DataFrame:
 
 
 def _is_load_time(splits: Splits, table: pl.DataFrame, name: str, hashes: pl.Series) -> bool:
-    """One time in every row can teach a model nothing. Times that vary, such as a last service, can."""
+    """A time that is equal in all rows tells a model nothing, unlike one that varies, such as a last service."""
     if splits.policy.features or table[name].has_nulls():
         return False
     if table[name].dtype == pl.Datetime:

@@ -20,6 +20,7 @@ class SplitChurn(HistoryCheck):
     name = "split_churn"
     claim = "no held-out row or entity was trained on in an earlier audit"
     remedy = "Keep each row on its side as the data grows, with `make_split(data, policy, stable=True)`."
+    reads_features = False
 
     def missing_role(self, policy: Policy) -> str | None:
         # Cross-validation trains on every row by design.
@@ -45,6 +46,7 @@ class SplitChurn(HistoryCheck):
         return Measurement(
             found=affected.rows > 0,
             summary=_summary(splits, ledger, affected.rows, moved_rows, entities, columns),
+            applies=not ledger.is_baseline,
             affected=affected,
             columns=columns,
             metrics={"moved_rows": moved_rows, "moved_entities": entities},

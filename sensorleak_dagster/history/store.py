@@ -29,7 +29,7 @@ _LEDGER, _SCORING, _UNFINISHED = (
 )
 _ABANDONED_AFTER_SECONDS = 3_600
 _MOST_ATTEMPTS = 50
-# Hashes compress only where they repeat, so a dictionary that grows large is soon given up.
+# A dictionary helps only where hashes repeat, so the small limit turns it off early for other columns.
 _PARQUET_OPTIONS = {"compression": "zstd", "dictionary_pagesize_limit": 2**16, "write_page_checksum": True}
 _explained = partial(
     explaining,

@@ -99,7 +99,7 @@ class History:
         elif earlier.digest == snapshot.digest and (events.materialized or 0) <= earlier.as_of:
             ledger = earlier
         else:
-            # An audit is later than those that it read, whatever the clocks of two machines say.
+            # Stay after the earlier audit, even if its machine's clock was ahead.
             as_of = max(events.materialized or _now(), earlier.as_of + 1)
             ledger = earlier.followed_by(snapshot.ledger(as_of)).trimmed(self.keep_rows)
         is_lost = (events.audited or 0) > (earlier.as_of if earlier else 0)

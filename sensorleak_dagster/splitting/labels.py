@@ -78,7 +78,8 @@ def _split_table(
     if len(names) != len(shares):
         raise LeakageInputError(
             f"`order` lists {len(names)} labels for {len(shares)} sides. Give three labels with `val_size`, and two "
-            "without."
+            "without.",
+            field="val_size",
         )
     sides, dropped = verified_split(*read_columns(table, policy), shares, seed, stable=stable)
     labels = pl.Series(policy.split, [None, *names], strict=False).gather(sides + 1)
@@ -90,7 +91,8 @@ def _shares(test_size: Any, val_size: Any) -> Any:
     if not (numbers and test_size > 0 and val_size >= 0 and test_size + val_size < 1):
         raise LeakageInputError(
             f"`test_size` and `val_size` are shares of the rows, such as 0.2, and must leave some for train: "
-            f"{quote(test_size)} and {quote(val_size)} do not fit."
+            f"{quote(test_size)} and {quote(val_size)} do not fit.",
+            field="test_size",
         )
     return np.array([1 - test_size - val_size, *([val_size] if val_size else []), test_size], dtype=float)
 

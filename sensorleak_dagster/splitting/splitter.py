@@ -191,7 +191,8 @@ class Splitter:
         if found < need:
             raise LeakageInputError(
                 f"The table has {count(found, what)}, and this split needs at least {need}. {fix}".strip()
-                + " Add data, ask for fewer sides, or state in `generalize_to` only the goals that it can meet."
+                + " Add data, ask for fewer sides, or state in `generalize_to` only the goals that it can meet.",
+                field="generalize_to",
             )
 
     def _refuse_empty(self, outcome: _Outcome, part: str, hint: str) -> None:
@@ -199,7 +200,8 @@ class Splitter:
             cause = f"after dropping {dropped_rows(outcome.dropped)}" if outcome.dropped else "as the groups fall"
             raise LeakageInputError(
                 f"The policy leaves {part} empty, {cause}. Add data, lessen `radius_km`, `gap` or `horizon` if they "
-                f"are the cause, or state in `generalize_to` only the goals that the data can meet.{hint}"
+                f"are the cause, or state in `generalize_to` only the goals that the data can meet.{hint}",
+                field="generalize_to",
             )
 
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from sensorleak_dagster import Policy, audit
+from sensorleak_dagster import LeakageInputError, Policy, audit
 from sensorleak_dagster.checks.catalog import CHECKS
 from sensorleak_dagster.checks.roles.temporal_order import TemporalOrder
 from sensorleak_dagster.cli import audit_files, export
+from sensorleak_dagster.cli.terminal import show_error
 
 ENTITIES = "--entity sensor_id --checks entity_overlap"
 
@@ -226,3 +227,28 @@ def test_a_spoilt_column_stops_only_the_checks_that_read_it(run):
     result = run("audit in.csv --time t")
     assert result.exit_code == 2
     assert "The lists in `level` were cut short" in result.stderr
+
+
+def test_a_column_named_like_its_role_is_not_shown_as_a_flag(capsys):
+    show_error(LeakageInputError("There is no column `time`.", field="time"))
+    show_error(LeakageInputError("List `note` in `ignore`.", field="ignore"))
+    assert (
+        capsys.readouterr().err
+        == "Error: There is no column `time`. See `--time`.\nError: List `note` in `--ignore`.\n"
+    )
+
+
+def test_a_remedy_names_the_flag_to_set(run, readings):
+    readings.assign(timestamp=readings.timestamp.mask(readings.index == 50)).to_csv("gaps.csv", index=False)
+    assert 'set `--on-missing` to "skip"' in run("audit gaps.csv --time timestamp --checks temporal_order").stdout
+
+
+def test_what_does_not_apply_and_what_was_skipped_are_shown(run, readings):
+    readings.drop(columns="level").to_csv("ids.csv", index=False)
+    printed = run("audit ids.csv --time timestamp --entity sensor_id --checks temporal_order,near_duplicates").stdout
+    assert "near_duplicates  not applicable" in printed
+    assert printed.endswith("Passed: 2 checks, 1 clean, 1 not applicable.\n")
+    printed = run(
+        "audit readings.csv --time timestamp --ignore sensor_id --checks temporal_order,duplicate_rows"
+    ).stdout
+    assert printed.count("Skipped `sensor_id` (listed in `ignore`)") == 1

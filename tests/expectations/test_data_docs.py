@@ -59,3 +59,20 @@ def test_findings_show_and_hostile_names_stay_text(pages, page, caplog):
         "5",
     ]
     assert [record.message for record in caplog.get_records("setup") if record.levelname == "ERROR"] == []
+
+
+def test_what_does_not_apply_is_shown_apart_from_the_passes(context, frames, page):
+    fields = {"time": "time", "entity": "sensor"}
+    expectations = [
+        sle.ExpectSplitsToHaveNoNearDuplicates(**fields),
+        sle.ExpectSplitsToBeLeakFree(**fields, checks=["temporal_order", "near_duplicates"]),
+    ]
+    checkpoint = sle.build_leakage_checkpoint(context, frames, Policy(**fields), checks="temporal_order")
+    for expectation in expectations:
+        checkpoint.validation_definitions[0].suite.add_expectation(expectation)
+    ((key, result),) = checkpoint.run({"dataframe": readings(False)[["time", "sensor", "split"]]}).run_results.items()
+    observed = {each.result["observed_value"] for each in result.results}
+    assert observed == {"clean", "not applicable", "Passed: 2 checks, 1 clean, 1 not applicable."}
+    page.goto(context.get_docs_sites_urls(key)[0]["site_url"])
+    assert "near_duplicates: not applicable." in page.inner_text("body")
+    assert "Examined 120 rows in 1 column." in page.inner_text("body")

@@ -202,3 +202,16 @@ def test_shared_ids_compare_as_multisets(tmp_path, seed):
         for table in (old, new, new)
     ]
     assert [report[CHECK].affected_rows for report in reports] == [0, expected, expected]
+
+
+def test_coverage_says_what_could_be_compared(audit):
+    first = audit(readings())
+    assert [finding.coverage.applies for finding in first.findings] == [False, False, True]
+    assert "1 clean, 2 not applicable" in str(first)
+    later = audit(readings(12).assign(added=range(60), loaded=pd.Timestamp("2026-05-01")))
+    rewritten, churn = (later[check].coverage for check in (CHECK, "split_churn"))
+    assert (rewritten.applies, rewritten.rows, churn.applies) == (True, 60, True)
+    assert rewritten.skipped == {"added": "was in no earlier audit", "loaded": "is the time of loading"}
+    assert {"level", "address"} <= set(rewritten.columns) & set(churn.skipped)
+    assert set(churn.columns) == {POLICY.time, *POLICY.entity_columns}
+    assert not audit(readings(30, start=20))[CHECK].coverage.applies
