@@ -63,4 +63,4 @@ def _deserialize(store: ExpectationsStore, value: Any) -> Any:
     return _gx_deserialize(store, value)  # type: ignore[no-untyped-call]
 
 
-ExpectationsStore.serialize, ExpectationsStore.deserialize = _serialize, _deserialize  # type: ignore[method-assign, assignment]
+ExpectationsStore.serialize, ExpectationsStore.deserialize = _serialize, _deserialize  # type: ignore[method-assign]

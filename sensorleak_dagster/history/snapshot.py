@@ -46,7 +46,7 @@ class Snapshot:
     @classmethod
     def of(cls, splits: Splits) -> "Snapshot":
         """Computed once per audit. Each check that asks is credited with the columns that were read."""
-        return splits.shared(cls, lambda: cls._read(splits))
+        return splits.shared("snapshot", lambda: cls._read(splits))
 
     @classmethod
     def _read(cls, splits: Splits) -> "Snapshot":

@@ -66,4 +66,4 @@ def _is_rescaled(given: pl.Series, expected: pl.Series) -> bool:
     with np.errstate(all="ignore"):
         scores = (both - both.mean(axis=0)) / both.std(axis=0)
     # Wide enough for the rounding of float32.
-    return np.allclose(*scores.T, atol=1e-4)
+    return np.allclose(scores[:, 0], scores[:, 1], atol=1e-4)
