@@ -54,11 +54,11 @@ class PolicyCV:
     def split(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[Fold]:
         """The positions of each fold's train and test rows. `groups` is unused: the policy says what a group is."""
         policy, table = self.policy, self._table(X, y)
-        target = next((name for name in (policy.target, _LABELS) if name in table.columns), None)
+        targets = [name for name in (*policy.targets, _LABELS) if name in table.columns]
         features, ignore = (
             [name for name in names or () if name in table.columns] for names in (policy.features, policy.ignore)
         )
-        policy = policy.replace(target=target, features=features or None, ignore=ignore, known_at=None)
+        policy = policy.replace(target=targets or None, features=features or None, ignore=ignore, known_at=None)
         if absent := [column for column in policy.role_columns if column not in table.columns]:
             raise LeakageInputError(
                 f"`PolicyCV` finds no column {listing(absent)}. Pass the table that holds the role columns as `data`."
@@ -74,7 +74,7 @@ class PolicyCV:
             rows = tables[-1].rows
         homes = {column: table for table in tables for column in table.columns}
         extras = {}
-        if self.policy.target not in homes and y is not None and np.ndim(y) == 1:
+        if homes.keys().isdisjoint(self.policy.targets) and y is not None and np.ndim(y) == 1:
             extras[_LABELS] = _series(y)
         roles = {self.policy.split, *self.policy.role_columns}
         if isinstance(X, np.ndarray) and X.size and X.dtype.kind in "fiub" and homes.keys() <= roles:

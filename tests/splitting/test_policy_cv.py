@@ -117,3 +117,9 @@ def test_nested_forward_folds_start_at_row_0_and_are_accepted():
     cv = PolicyCV(Policy(time="time"), 2, data=table)
     search = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=cv)
     assert cross_val_score(search, table[["reading"]], table["reading"] > 0, cv=cv, error_score="raise").min() > 0.9
+
+
+def test_several_targets_are_labels_and_not_features():
+    doubled = X.iloc[np.tile(np.arange(300), 2)].assign(first=np.arange(600) // 300, second=np.arange(600) % 7)
+    for train, test in PolicyCV(Policy(target=["first", "second"]), 3).split(doubled):
+        assert set(train % 300).isdisjoint(test % 300)
