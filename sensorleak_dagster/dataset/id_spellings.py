@@ -20,17 +20,24 @@ def loosened(text: nw.Expr) -> nw.Expr:
 def without_spelling(engine: Engine, ids: Frame, columns: Sequence[str]) -> Frame:
     """Make `columns` `loosened`, and give accents, dates and UUIDs one form each."""
     for name in columns:
-        text = nw.col(name)
-        if _first(engine, ids, name, "[^ -~]"):
-            ids = engine.rewrite(ids, name, pl.col(name).str.normalize("NFKC").str.replace_all(r"\p{Cf}", ""))
-        if format_of(_first(engine, ids, name, "[0-9]") or ""):
-            dates = date_spelling(engine.values(ids.select(text.alias(TEXT))), None)
-            if dates and len(dates.formats) > 1:
-                ids = engine.rewrite(ids, name, dates.parse(name).cast(pl.String).fill_null(pl.col(name)))
-        if _first(engine, ids, name, _UUID):
-            hexadecimal = text.str.replace_all("(?i)urn:uuid:|[-{}]", "")
-            ids = ids.with_columns(nw.when(text.str.contains(_UUID)).then(hexadecimal).otherwise(text).alias(name))
-        ids = ids.with_columns(loosened(text))
+        # Most ids are just letters and digits, which have one form.
+        if _first(engine, ids, name, "[^0-9A-Za-z_]"):
+            ids = _in_one_form(engine, ids, name)
+        ids = ids.with_columns(loosened(nw.col(name)))
+    return ids
+
+
+def _in_one_form(engine: Engine, ids: Frame, name: str) -> Frame:
+    text = nw.col(name)
+    if _first(engine, ids, name, "[^ -~]"):
+        ids = engine.rewrite(ids, name, pl.col(name).str.normalize("NFKC").str.replace_all(r"\p{Cf}", ""))
+    if format_of(_first(engine, ids, name, "[0-9]") or ""):
+        dates = date_spelling(engine.values(ids.select(text.alias(TEXT))), None)
+        if dates and len(dates.formats) > 1:
+            ids = engine.rewrite(ids, name, dates.parse(name).cast(pl.String).fill_null(pl.col(name)))
+    if _first(engine, ids, name, _UUID):
+        hexadecimal = text.str.replace_all("(?i)urn:uuid:|[-{}]", "")
+        ids = ids.with_columns(nw.when(text.str.contains(_UUID)).then(hexadecimal).otherwise(text).alias(name))
     return ids
 
 

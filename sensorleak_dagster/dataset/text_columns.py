@@ -1,6 +1,6 @@
 """What a column of text really holds: numbers, flags, lists or dates. One rule for all sides and sources."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import narwhals as nw
@@ -12,7 +12,7 @@ from sensorleak_dagster.inputs.date_text import TEXT, Spelling, find_spelling, f
 from sensorleak_dagster.inputs.engines import Frame
 from sensorleak_dagster.inputs.nested import refuse_deep
 from sensorleak_dagster.inputs.tables import Table
-from sensorleak_dagster.inputs.text_values import SAMPLE_CELLS, amounts, as_flags, as_lists, as_numbers
+from sensorleak_dagster.inputs.text_values import DIGITS, SAMPLE_CELLS, amounts, as_flags, as_lists, as_numbers
 from sensorleak_dagster.wording import count, listing, quote
 
 # Measurements have at least this many different values for each different word or unit among them.
@@ -37,13 +37,16 @@ class Reading:
     """An expression of `TEXT` for each table that holds the column as text, and the type that they give."""
 
     dtype: DType
-    expressions: dict[Table, pl.Expr]
+    expressions: Mapping[Table, pl.Expr | nw.Expr]
     note: str | None = None
 
     def apply(self, table: Table, frame: Frame, name: str) -> Frame:
         if table not in self.expressions:
             return frame
-        return table.engine.rewrite(frame.rename({name: TEXT}), TEXT, self.expressions[table]).rename({TEXT: name})
+        frame, expression = frame.rename({name: TEXT}), self.expressions[table]
+        if isinstance(expression, nw.Expr):
+            return frame.with_columns(expression.alias(TEXT)).rename({TEXT: name})
+        return table.engine.rewrite(frame, TEXT, expression).rename({TEXT: name})
 
 
 def is_text(dtype: DType) -> bool:
@@ -70,7 +73,7 @@ def read_text_column(tables: Sequence[Table], source: str, time_format: str | No
         return dates
     if as_flags(sample) is not None:
         cells = _distinct(tables, source)
-        return None if (flags := as_flags(cells["trimmed"])) is None else _by_lookup(tables, source, cells, flags)
+        return None if (flags := as_flags(cells["trimmed"])) is None else _reading_of(tables, source, cells, flags)
     return _numbers(tables, source) if is_mostly(amounts(sample, ".")["number"].is_not_null()) else None
 
 
@@ -122,21 +125,35 @@ def _distinct(tables: Sequence[Table], source: str) -> pl.DataFrame:
     return pl.concat(parts).with_columns(trimmed=pl.col(TEXT).str.strip_chars().replace("", None))
 
 
-def _by_lookup(
+def _reading_of(
     tables: Sequence[Table], source: str, cells: pl.DataFrame, values: pl.Series, strays: pl.DataFrame | None = None
 ) -> Reading:
-    expressions = {}
+    dtype = nw.from_native(values, series_only=True).dtype
+    expressions: dict[Table, pl.Expr | nw.Expr] = {}
     for position, table in enumerate(tables):
         if is_text(table.dtype(source)):
             own = (cells["table"] == position).arg_true()
-            expressions[table] = pl.lit(values).gather(
-                _text().replace_strict(cells[TEXT][own], own, default=None, return_dtype=own.dtype)
-            )
+            lookup = _text().replace_strict(cells[TEXT][own], own, default=None, return_dtype=own.dtype)
+            cast = _as_cast(cells[TEXT][own], values[own], dtype) if dtype.is_numeric() else None
+            expressions[table] = pl.lit(values).gather(lookup) if cast is None else cast
     note = None
     if strays is not None and strays.height:
         words = listing(strays["trimmed"].unique(maintain_order=True), most=3)
         note = f"Read as missing in {quote(source)}: {count(int(strays['uses'].sum()), 'cell')} holding {words}."
-    return Reading(nw.from_native(values, series_only=True).dtype, expressions, note)
+    return Reading(dtype, expressions, note)
+
+
+def _as_cast(text: pl.Series, values: pl.Series, dtype: DType) -> nw.Expr | None:
+    """A cast, if it gives the same `values`. It runs where the data lives, many times as fast as a lookup."""
+    cells = nw.col(TEXT).cast(nw.String)
+    cast = nw.when(cells.str.contains(f"^[+-]?{DIGITS}$")).then(cells).cast(dtype)
+    if dtype.is_integer() and text.str.contains(r"\d[.,eE]|[.,]\d").any():
+        return None
+    return (
+        cast
+        if nw.from_native(text.to_frame()).select(cast).to_native().to_series().equals(values.fill_nan(None))
+        else None
+    )
 
 
 def _lists(tables: Sequence[Table], source: str, sample: pl.Series) -> Reading | None:
@@ -157,7 +174,7 @@ def _lists(tables: Sequence[Table], source: str, sample: pl.Series) -> Reading |
     )
     # Intervals such as `(0, 10]` and lists of words stay text.
     is_lists = lists.count() > strays.height and not strays["trimmed"].str.contains(r"^(\(.*\]|\[.*\))$").any()
-    return _by_lookup(tables, source, cells, lists, strays) if is_lists else None
+    return _reading_of(tables, source, cells, lists, strays) if is_lists else None
 
 
 def _numbers(tables: Sequence[Table], source: str) -> Reading | None:
@@ -169,7 +186,7 @@ def _numbers(tables: Sequence[Table], source: str) -> Reading | None:
     if not _in_one_unit(numbers, source) or (strays.height and not _are_readings(numbers, strays)):
         return None
     values = as_numbers(cells["number"])
-    return None if values is None else _by_lookup(tables, source, cells, values, strays)
+    return None if values is None else _reading_of(tables, source, cells, values, strays)
 
 
 def _are_fractions(numbers: pl.DataFrame) -> bool:

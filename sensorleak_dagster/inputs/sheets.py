@@ -52,6 +52,8 @@ def read_text(path: Path, policy: Policy) -> Sheet:
     text, encoding = _decoded(path)
     lines = (match[0] for match in re.finditer(rf"(?m)^.*{_VALUE}.*\n?", text))
     head = _QUOTED_CELL.sub("x", "".join(islice(lines, HEAD_ROWS)))
+    if "\0" in head:
+        raise LeakageInputError("it holds NUL bytes, as UTF-16 without a byte-order mark does. Save it as UTF-8.")
     dialect = clevercsv.Sniffer().sniff(head[:_SNIFFED_LETTERS] or "x", delimiters=[",", ";", "\t", "|"])
     if dialect is None:
         raise LeakageInputError("no one separator divides its rows. Save it as comma-separated CSV.")
@@ -87,10 +89,8 @@ def _decoded(path: Path) -> tuple[str, str]:
         data = b"".join(islice(iter(lambda: file.read(10**6), b""), MOST_TEXT_BYTES // 10**6 + 1))
     _refuse_large(len(data), MOST_TEXT_BYTES)
     # chardet reads only the start of what it gets, and ASCII tells it nothing.
-    start = 0 if data.isascii() else next(re.finditer(rb"[\x80-\xff]", data)).start()
-    encoding = (
-        chardet.detect(data[max(start - 100, 0) : start + 10**6], include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-    )
+    start = len(data) if data.isascii() else next(re.finditer(rb"[\x80-\xff]", data)).start()
+    encoding = chardet.detect(data[start : start + 10**6], include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding).read(), encoding
     except UnicodeError as error:
@@ -156,7 +156,7 @@ def _policy_names(policy: Policy) -> list[str]:
 def _matches(rows: Sequence[Sequence[object]], policy: Policy) -> list[int]:
     """How many of the policy's column names each row holds."""
     names = set(map(_loose, _policy_names(policy)))
-    return [len(names.intersection(map(_loose, row))) for row in rows]
+    return [len(names.intersection(map(_loose, set(row)))) for row in rows]
 
 
 def _has_values(column: pl.Series) -> bool:

@@ -90,7 +90,12 @@ class LazyTable(Table):
     def __init__(self, native: Any, engine: Engine) -> None:
         self.engine = engine
         self._native = engine.adapt_table(native)
-        self._schema = nw.from_native(self._native).collect_schema()
+        try:
+            self._schema = nw.from_native(self._native).collect_schema()
+        except RecursionError:
+            raise LeakageInputError(
+                "The table has cells nested hundreds of levels deep. Flatten or drop them."
+            ) from None
         super().__init__(self._schema.names())
         self.structs = [name for name, dtype in self._schema.items() if dtype == nw.Struct]
 

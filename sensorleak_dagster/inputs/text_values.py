@@ -15,14 +15,14 @@ _UNKNOWN = (
     r"|(un|not[ _])(known|defined|specified|assigned|available|applicable|recorded|measured|set))$"
 )
 _NEGATIVE = r"^\u2212(.+)|^\((.+)\)$|^(.+)-$"
-_DIGITS = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+DIGITS = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 # A number with a currency before it, or a short unit after it: `kg`, `%`, `deg F`, `m/s2`, `1/min`, `l/100km`.
 _AMOUNT = (
     r"^(?<sign>[+-]?)(?<currency>\p{Sc})?\s?"
-    rf"(?<digits>-?(?:[1-9]\d{{0,2}}(?:[, '\u2019]\d{{3}})+(?:\.\d*)?|{_DIGITS}))"
+    rf"(?<digits>-?(?:[1-9]\d{{0,2}}(?:[, '\u2019]\d{{3}})+(?:\.\d*)?|{DIGITS}))"
     r"(?:(?:\s?|\s1/)(?<unit>[\pL\p{Sc}\p{So}%\u2030][^\d\s]{0,11}(?: \S{1,2})?(?:\d{1,3}\pL{0,2})?))?$"
 )
-_ITEM = rf"[+-]?(?:{_DIGITS}|inf)|nan|NaN|None|null"
+_ITEM = rf"[+-]?(?:{DIGITS}|inf)|nan|NaN|None|null"
 
 
 def tidy(text: pl.Series) -> pl.Series:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from sensorleak_dagster import LeakageInputError, Policy, audit, make_split
@@ -21,6 +22,8 @@ COLUMNS = {
     "fractions": (["1.5", " 2 ", None, "nan"], pl.Float64, [1.5, 2, None, None]),
     "whole numbers": (["20260131", "9007199254740993", "NA"], pl.Int64, [20260131, 9007199254740993, None]),
     "a fault": (["ERR"] * 300 + ["1.5", "2.5"], pl.Float64, [None] * 300 + [1.5, 2.5]),
+    "thousands": (["1.200.000", "1.200", "7"], pl.Int64, [1_200_000, 1_200, 7]),
+    "infinity": (["1.5", "inf"], pl.Float64, [1.5, np.inf]),
     "decimal commas": (["1,5", "1.013,25", "7"], pl.Float64, [1.5, 1013.25, 7]),
     "a unit and a fault": (["1,5 kg", "offline", "0", "2 kg"], pl.Float64, [1.5, None, 0, 2]),
     "flags": (["True", "false", None], pl.Boolean, [True, False, None]),
@@ -147,6 +150,16 @@ def test_a_deeply_nested_cell_is_refused(kind):
     data = pa.table(columns) if kind == "arrow" else pd.DataFrame({**columns, "x": pd.Series(dict(enumerate(cells)))})
     with pytest.raises(LeakageInputError, match="more than 16 levels deep"):
         audit(data, Policy())
+
+
+@pytest.mark.parametrize("levels", [30, 1_000])
+def test_a_deeply_nested_parquet_file_is_refused(tmp_path, levels):
+    cell = 1.0
+    for _ in range(levels):
+        cell = [cell]
+    pq.write_table(pa.table({"x": [cell] * 2, "split": ["train", "test"]}), tmp_path / "x.parquet", store_schema=False)
+    with pytest.raises(LeakageInputError, match="levels deep"):
+        audit(tmp_path / "x.parquet", Policy())
 
 
 @pytest.mark.parametrize("nest", [lambda values: values, lambda values: [values]])

@@ -103,6 +103,7 @@ def test_numbers_as_text_structs_and_ids_in_two_forms(load):
     frame = pd.DataFrame(
         {
             "level": [f"{level} kg".replace(".", ",") for level in levels[:, 0]],
+            "count": ["ERR", *map(str, range(7, 46))],
             "imu": [{"x": x, "y": y} for _, x, y in levels],
             "window": [str(row.tolist()) for row in levels],
             "id": [f"Zu\u0308rich {row}" for row in range(40)],

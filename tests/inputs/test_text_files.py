@@ -297,6 +297,7 @@ def test_an_id_matches_across_encodings(save):
         (CLEAN.replace("count", "*"), "as a pattern"),
         (CLEAN.replace("sensor", "sensors"), "Did you mean `sensors`"),
         (CLEAN.replace("Küche", "温度、").encode("shift_jis"), "Save it as UTF-8"),
+        (CLEAN.replace("ü", "u").encode("utf-16-le"), "NUL bytes.*Save it as UTF-8"),
         ("," * sheets.MOST_COLUMNS + "x\n", "more than 20,000 columns"),
     ],
     ids=lambda value: str(value)[-30:],
