@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,8 +65,8 @@ TWINS = {
     "a sensor that parts the classes": (FAILED, 9 * FAILED + NOISE),
     "a score that parts the classes": (FAILED, 0.1 + 0.8 * FAILED + NOISE / 10),
     "a close sensor": (AMOUNT, AMOUNT + 3 * NOISE),
-    "a good switch": (FAILED, FAILED ^ (np.arange(ROWS) % 20 == 0)),
-    "a good switch for even classes": (HALF, HALF ^ (np.arange(ROWS) % 25 == 0)),
+    "a good switch": (FAILED, FAILED ^ (np.arange(ROWS) % 21 == 0)),
+    "a good switch for even classes": (HALF, HALF ^ (np.arange(ROWS) % 26 == 0)),
     "filled more often": (FAILED, AMOUNT.where((FAILED == 1) | (NOISE > 1))),
     "a flag that implies the usual outcome": (FAILED, HALF & (FAILED == 0)),
     "a few gaps in one class": (FAILED, AMOUNT.mask((FAILED == 0) & (NOISE > 1))),
@@ -179,3 +181,109 @@ def test_folds_count_each_row_once():
 def test_duckdb_agrees(repeats):
     data = table(FAILED, cost=AMOUNT.where(FAILED == 1), mode=HALF & (FAILED == 1), state=STATE)
     assert_same_on_duckdb("target_leakage", pd.concat([data] * repeats, ignore_index=True), target="y")
+
+
+SENSOR = np.arange(ROWS) // 100
+HELD_OUT = np.arange(ROWS) % 5 == 4
+ESTIMATE, GUESS = AMOUNT + 30 * NOISE, FAILED ^ (NOISE > 1)
+
+
+@pytest.mark.parametrize(
+    ("label", "leak", "honest"),
+    [(AMOUNT, AMOUNT, ESTIMATE), (AMOUNT, np.log(AMOUNT).round(2), NOISE), (FAILED, 1 - FAILED, GUESS)],
+)
+@pytest.mark.parametrize(
+    ("inside", "words", "affected"), [(HELD_OUT, "the rows of `test`", 200), (SENSOR < 3, "3 of 10 streams", 60)]
+)
+def test_a_leak_on_one_side_or_in_some_streams(label, leak, honest, inside, words, affected):
+    found = check(table(label, sensor=SENSOR, suspect=leak.where(inside, honest)), entity="sensor")
+    assert mechanisms(found) == {"suspect": "partial_copy"}
+    assert words in found.summary
+    assert found.affected_rows == affected
+
+
+def test_a_label_that_was_scaled_for_each_stream():
+    scaled = AMOUNT / AMOUNT.groupby(SENSOR).transform("max")
+    found = check(table(AMOUNT, sensor=SENSOR, time=range(ROWS), scaled=scaled), entity="sensor", time="time")
+    assert "10 of 10 streams" in found.summary
+
+
+def test_a_good_sensor_is_exact_in_some_small_streams_by_luck():
+    sensor = np.arange(ROWS) // 25
+    assert check(table(HALF, sensor=sensor, switch=HALF ^ (NOISE > 1.6)), entity="sensor").status == "clean"
+    assert check(table(AMOUNT, sensor=sensor, close=AMOUNT + 1.5 * NOISE), entity="sensor").status == "clean"
+
+
+@pytest.mark.parametrize("policy", [{"time": "time"}, {}])
+def test_age_is_no_copy_of_the_remaining_life_of_each_engine(policy):
+    age = np.arange(ROWS) % 100
+    data = table(100 + 13 * SENSOR - age, engine=SENSOR, age=age, time=age).sample(frac=1, random_state=0)
+    assert check(data, entity="engine", **policy).status == "clean"
+
+
+@pytest.mark.parametrize(
+    ("label", "feature", "code", "share"),
+    [
+        (AMOUNT, AMOUNT * 1.8 + 32, -999, 0.001),
+        (AMOUNT, AMOUNT + NOISE / 5, 9999, 0.05),
+        (AMOUNT, AMOUNT - 100, 0, 0.3),
+        (FAILED, FAILED, -1, 0.1),
+    ],
+)
+def test_a_sentinel_hides_nothing(label, feature, code, share):
+    found = check(table(label, suspect=feature.mask(np.arange(ROWS) < share * ROWS, code)))
+    assert found.columns == ["suspect"]
+    assert f"except where it is {code}" in found.summary
+
+
+def test_the_middle_of_a_coarse_scale_is_no_sentinel():
+    assert check(table(HALF, level=(2 * HALF).mask(NOISE > 0, 1))).status == "clean"
+
+
+def test_sums_among_thousands_of_columns_take_little_memory():
+    data = fifth(skewed(200, 3_000).round(2))
+    tracemalloc.start()
+    found = check(data.assign(y=data.x7 - data.x2900))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.columns == ["x7", "x2900"]
+    assert peak < 12 * data.memory_usage().sum()
+    assert check(data.iloc[:, -300:].assign(y=data.x2800 + data.x2801 + data.x2950)).metrics["leaking_columns"] == 3
+
+
+def windows(cut, label, numbered):
+    """Shuffled windows of steps by channels, as one column or as a column for each value."""
+    steps, channels = cut.shape[1:]
+    names = [f"ch{channel}_t{step}" for step in range(steps) for channel in range(channels)]
+    data = pd.DataFrame(cut.reshape(len(cut), -1), columns=names) if numbered else pd.DataFrame({"X": list(cut)})
+    return fifth(data.assign(y=label).sample(frac=1, random_state=0))
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_the_label_inside_a_window(numbered):
+    series = np.random.default_rng(0).normal(size=(6_000, 3)).cumsum(axis=0).astype(np.float32)
+    cut = series.reshape(-1, 20, 3)
+    for label in (cut[:, -1, 2], cut[:, -1, 2] * 1.8 + 32):
+        assert ("`ch2_t19`" if numbered else "`X[19, 2]`") in check(windows(cut, label, numbered)).summary
+    # The next value is within 2% of the window's last one, and honest.
+    assert check(windows(cut[:, :-1] + np.arange(300)[:, None, None], cut[:, -1, 2] + np.arange(300), numbered)).passed
+    cut[:, :, 1] = FAILED.to_numpy()[:300, None]
+    assert ("`ch1_t0`" if numbered else "`X[:, 1]`") in check(windows(cut, FAILED[:300], numbered)).summary
+
+
+def test_a_window_of_past_classes_is_honest():
+    state = ((np.random.default_rng(0).random(20_000) < 0.01).cumsum() % 2).reshape(-1, 20, 1)
+    assert check(windows(state[:, :-1], state[:, -1, 0], numbered=False)).status == "clean"
+
+
+def test_lists_of_text_and_bytes_are_read():
+    tags = [["checked", state, str(row)] for row, state in enumerate(STATE)]
+    found = check(table(STATE, tags=tags, code=STATE.str.encode("ascii"), other=[["a"], []] * (ROWS // 2)))
+    assert mechanisms(found) == {"tags": "text", "code": "recoding"}
+
+
+@pytest.mark.parametrize("label", [FAILED, AMOUNT])
+def test_a_train_side_without_labels(label):
+    data = table(label.where(HELD_OUT))
+    assert (check(data).status, check(data).coverage.rows) == ("clean", 200)
+    assert check(data.assign(suspect=label)).columns == ["suspect"]

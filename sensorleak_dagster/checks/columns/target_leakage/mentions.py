@@ -6,7 +6,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.checks.columns.target_leakage.labelled import Labelled
+from sensorleak_dagster.checks.columns.target_leakage.labelled import Labelled, as_text
 from sensorleak_dagster.checks.culprits import Culprit
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.wording import count, quote
@@ -17,21 +17,22 @@ _LONGEST_TEXT = 500
 
 
 def mentions(rows: Labelled) -> Iterator[Culprit]:
-    for column in rows.features:
-        texts = rows.rows[column]
-        if texts.dtype != pl.String:
+    for at in np.flatnonzero(~rows.is_number).tolist():
+        column = rows.rows[rows.sources[at]]
+        if column.dtype.is_temporal() or column.dtype == pl.Binary:
             continue
-        texts = texts.str.head(_LONGEST_TEXT)
+        texts = as_text(column).str.head(_LONGEST_TEXT)
         right, chances = _numbers(texts, rows.numbers) if rows.numbers is not None else _names(rows, texts)
         wrong = np.count_nonzero(~right)
         # A note of the previous state names a persistent label nearly always, too.
-        if not right.any() or wrong > WRONG_MENTIONS * (1 - chances).sum() * (not rows.persists):
+        if not right.any() or wrong > WRONG_MENTIONS * (1 - chances).sum() * (rows.lag_error(at) == 1):
             continue
-        if rows.unlikely(np.log(chances[right]).sum() + wrong * np.log(len(right))):
+        if rows.convinces(-np.log(chances[right]).sum() - wrong * np.log(len(right))):
             what = "the class name" if rows.numbers is None else "the value"
             share = f"{right.sum():,} of the {count(len(right), 'row')} that name one"
             description = f"{{has}} text that spells out {what} in {quote(rows.target.column)} ({share})"
-            yield Culprit(column, "text", description, where=nw.col(column) != "")
+            where = nw.col(column.name) != "" if column.dtype == pl.String else None
+            yield Culprit(column.name, "text", description, where=where)
 
 
 def _words(texts: pl.Series) -> pl.Series:

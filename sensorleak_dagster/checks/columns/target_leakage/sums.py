@@ -13,9 +13,9 @@ from sensorleak_dagster.stats.evidence import tie_chance
 from sensorleak_dagster.stats.rounding import Precision
 from sensorleak_dagster.wording import quote
 
-# Sums of any length are solved for among this many columns. Wider tables are searched for pairs.
+# Sums of three or more are solved for among this many values: those that correlate most with the label.
 MOST_UNKNOWNS = 100
-_PROBES = 48
+_PROBES, _ROWS_PER_BLEND = 48, 4
 # Records have errors.
 _LEAST_AGREEMENT = 0.98
 
@@ -23,50 +23,59 @@ Terms = dict[int, int]
 
 
 def sums(rows: Labelled) -> Iterator[Culprit]:
-    if rows.numbers is None or len(rows.numeric) < 2:
+    y, lines = rows.numbers, np.flatnonzero(rows.is_number)
+    if y is None or len(lines) < 2:
         return
-    y = rows.numbers
     # Spread over the labels, so that rare ones count.
-    by_label = np.argsort(y, kind="stable")
-    unusual = by_label[y[by_label] != np.median(y)]
-    probes = np.concatenate([each[:: len(each) // (_PROBES // 2) + 1] for each in (by_label, unusual)])
-    for terms in (*_pairs(rows.matrix[probes], y[probes]), *_solved(rows.matrix, y)):
-        total = rows.matrix[:, list(terms)] @ list(terms.values())
+    unusual = rows.by_label[y[rows.by_label] != np.median(y)]
+    probes = np.concatenate([each[:: len(each) // (_PROBES // 2) + 1] for each in (rows.by_label, unusual)])
+    some = slice(None, None, len(y) // (20 * MOST_UNKNOWNS) + 1)
+    for found in (*_pairs(rows.values[:, probes][lines], y[probes]), *_solved(rows.values[lines, some], y[some])):
+        terms = {int(lines[at]): sign for at, sign in sorted(found.items(), key=lambda term: (-term[1], term[0]))}
+        total = list(terms.values()) @ rows.values[list(terms)]
         if _adds_up(rows, terms, total, y):
-            signed = sorted(terms.items(), key=lambda term: -term[1])
-            formula = " ".join(f"{'+' if sign > 0 else '-'} {quote(rows.numeric[at])}" for at, sign in signed)
-            description = (
-                f"{{is}} in a sum that is the target: {quote(rows.target.column)} is {formula.removeprefix('+ ')}"
-            )
+            formula = " ".join(f"{'+' if sign > 0 else '-'} {quote(rows.name(at))}" for at, sign in terms.items())
+            what = f"{{is}} in a sum that is the target: {quote(rows.target.column)} is {formula.removeprefix('+ ')}"
             for at in terms:
-                yield Culprit(rows.numeric[at], "sum", description, partial(rows.scatter, "the sum", total))
+                yield Culprit(rows.sources[at], "sum", what, partial(rows.scatter, "the sum", total))
 
 
-def _pairs(matrix: Array, y: Array) -> Iterator[Terms]:
-    """The pairs whose sum and difference come nearest to the label, from three matrix products each."""
-    present = ~np.isnan(matrix)
-    values, rest = np.where(present, matrix, 0), np.where(present, y[:, None] - matrix, 0)
-    shared = present.T.astype(float) @ present
-    squares, products = (rest**2).T @ present + present.T @ values**2, 2 * rest.T @ values
-    # A copy of the label would pair with any column of zeros.
-    idle = ~(values.any(axis=0) & rest.any(axis=0))
+def _pairs(values: Array, y: Array) -> Iterator[Terms]:
+    """The pairs whose sum and difference come nearest to the label, without trying every pair.
+
+    What adds up in each row also adds up in a random blend of rows, where a binary search finds each line's partner.
+    Each blend is of a few rows, so that nulls spoil only some.
+    """
+    rng, every = np.random.default_rng(0), np.arange(len(values))
+    rest = y - values
+    # A copy of the label would pair with any line of zeros.
+    useful = (np.abs(values) > 0).any(axis=1) & (np.abs(rest) > 0).any(axis=1)
     for sign in (1, -1):
-        errors = (squares - sign * products) / np.maximum(shared, 1)
-        errors[(shared < len(y) / 4) | ~np.isfinite(errors)] = errors[idle] = errors[:, idle] = np.inf
-        np.fill_diagonal(errors, np.inf)
-        first, second = divmod(int(errors.argmin()), len(errors))
-        if first != second:
-            yield dict(sorted({first: 1, second: 1}.items())) if sign > 0 else {first: 1, second: -1}
+        tried = []
+        for probes in rng.integers(len(y), size=(_PROBES // _ROWS_PER_BLEND, _ROWS_PER_BLEND)):
+            weights = rng.normal(size=len(probes))
+            blends = np.where(useful, sign * values[:, probes] @ weights, np.nan)
+            order = np.argsort(blends)
+            midpoints = (blends[order[1:]] + blends[order[:-1]]) / 2
+            partners = order[np.searchsorted(midpoints, rest[:, probes] @ weights)]
+            misses = np.abs(rest - sign * values[partners])
+            valid = useful & (partners != every) & (np.isfinite(misses).sum(axis=1) >= len(y) / 4)
+            errors = np.where(valid, np.nanmean(misses, axis=1), np.inf)
+            tried.append((errors.min(), errors.argmin(), partners[errors.argmin()]))
+        error, first, second = min(tried)
+        if error < np.inf:
+            yield {int(first): 1, int(second): sign}
 
 
-def _solved(matrix: Array, y: Array) -> Iterator[Terms]:
+def _solved(values: Array, y: Array) -> Iterator[Terms]:
     """The terms that least squares gives a weight of plus or minus one."""
-    step = len(y) // (20 * MOST_UNKNOWNS) + 1
-    usable = np.flatnonzero(np.isnan(matrix).mean(axis=0) < 0.2)
-    values = matrix[::step, usable]
-    complete = ~np.isnan(values).any(axis=1)
-    if len(usable) <= min(MOST_UNKNOWNS, complete.sum() - 2):
-        weights = np.linalg.lstsq(values[complete], y[::step][complete], rcond=None)[0].round()
+    usable = np.flatnonzero(np.isnan(values).mean(axis=1) < 0.2)
+    if len(usable) > (most := max(min(MOST_UNKNOWNS, len(y) - 2), 0)):
+        deviations = np.nan_to_num(values[usable] - np.nanmean(values[usable], axis=1, keepdims=True))
+        usable = usable[np.argsort(-np.abs(deviations @ y) / np.linalg.norm(deviations, axis=1))[:most]]
+    complete = ~np.isnan(values[usable]).any(axis=0)
+    if len(usable) <= complete.sum() - 2:
+        weights = np.linalg.lstsq(values[usable].T[complete], y[complete], rcond=None)[0].round()
         terms = {int(at): int(weight) for at, weight in zip(usable, weights, strict=True) if abs(weight) == 1}
         if len(terms) > 2:
             yield terms
@@ -74,7 +83,7 @@ def _solved(matrix: Array, y: Array) -> Iterator[Terms]:
 
 def _adds_up(rows: Labelled, terms: Terms, total: Array, y: Array) -> bool:
     present = ~np.isnan(total)
-    slack = rows.precision.slack[list(terms)].sum() + Precision(y[:, None]).slack[0]
+    slack = Precision(np.vstack([rows.values[list(terms)], y]).T).slack.sum()
     equal = np.abs(total - y)[present] <= slack
     if not present.any() or equal.mean() < _LEAST_AGREEMENT:
         return False
@@ -83,7 +92,8 @@ def _adds_up(rows: Labelled, terms: Terms, total: Array, y: Array) -> bool:
     if not unusual.any() or equal[unusual].mean() < _LEAST_AGREEMENT:
         return False
     # A term that hardly varies is no part of the leak.
-    if (np.ptp(rows.matrix[:, list(terms)][present], axis=0) <= 2 * slack).any():
+    if (np.ptp(rows.values[list(terms)][:, present], axis=1) <= 2 * slack).any():
         return False
     chance = min(1, max(tie_chance(y[present][unusual]) / 2, 2 * slack / y.std(), 1e-12))
-    return rows.unlikely(equal[unusual].sum() * math.log(chance) + (len(terms) - 1) * math.log(2 * len(rows.numeric)))
+    other_sums = (len(terms) - 1) * math.log(2 * len(rows.values))
+    return rows.convinces(-equal[unusual].sum() * math.log(chance) - other_sums)
