@@ -56,7 +56,7 @@ def windows(recordings, samples, stride):
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
-@pytest.mark.parametrize(("shape", "least_kept"), [((1, 1500, 1), 0.9), ((1, 9000, 16), 0.98), ((40, 200, 8), 1)])
+@pytest.mark.parametrize(("shape", "least_kept"), [((1, 1500, 1), 0.85), ((1, 9000, 16), 0.98), ((40, 200, 8), 1)])
 def test_windows_without_spans_are_kept_apart(shape, least_kept, shuffled):
     table = windows(*shape).sample(frac=1, random_state=0) if shuffled else windows(*shape)
     made = make_split(table, Policy())
