@@ -19,7 +19,7 @@ def audit(
     """Examine a split for leaks.
 
     Args:
-        data: A table, a path, or a mapping from split label to either. It is never changed.
+        data: A table, arrays, a path, or a mapping from split label to any of these. It is never changed.
         policy: The roles of the columns, and what the model must generalize to.
         checks: The checks to run. By default, all whose roles the policy gives.
         cv: A scikit-learn splitter or a list of (train, test) index pairs, in place of a split column.
@@ -28,8 +28,8 @@ def audit(
     Raises:
         LeakageInputError: The data or the policy cannot be audited.
     """
-    chosen, not_run = choose_checks(policy, checks, model)
-    splits = Splits(data, policy, cv)
+    splits = Splits(data, require_policy(policy), cv)
+    chosen, not_run = choose_checks(splits.policy, checks, model)
     return Report(list(run_checks(splits, chosen, raise_bad_input=True)), not_run, splits.notes, policy)
 
 

@@ -16,7 +16,7 @@ from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import EVIDENCE_ROWS, Coverage, Cure, Finding, Status, plain_cell
 from sensorleak_dagster.policy import Policy, Severity
-from sensorleak_dagster.wording import cause, count, listing, original, verb
+from sensorleak_dagster.wording import cause, count, listing, verb
 
 logger = logging.getLogger("sensorleak_dagster")
 # A panic inside Polars is not an `Exception`.
@@ -97,7 +97,7 @@ def judge(check: Check, seen: Measurement, splits: Splits) -> Finding:
         remedy=str(cure),
         affected_rows=int(seen.affected.rows),
         heldout_rows=int(seen.affected.out_of or splits.heldout_rows),
-        columns=list(map(original, columns)),
+        columns=list(dict.fromkeys(map(splits.given_name, columns))),
         metrics={name: _plain_number(value) for name, value in metrics.items() if math.isfinite(value)},
         evidence=[{name: plain_cell(value) for name, value in row.items()} for row in examples],
         exact=seen.exact and not seen.reads.thinned,

@@ -122,7 +122,7 @@ def test_a_crash_is_unchecked_and_loses_no_other_result(monkeypatch):
         (FRAME, {}, {"cv": [([0], [])]}, "empty"),
         (FRAME, {}, {"cv": [([0], [150])]}, "positions from 0 to 149"),
         (FRAME, {}, {"cv": GroupKFold(2)}, "`entity` as groups"),
-        (np.zeros((3, 3)), {}, {}, "type `ndarray`"),
+        (object(), {}, {}, "type `object`"),
         ("nowhere.parquet", {}, {}, "no such file or folder"),
     ],
 )

@@ -46,8 +46,14 @@ def cover(check: Check, seen: Measurement, splits: Splits) -> tuple[Coverage, Ga
             untested[column] = skipped[column]
     gap = _gap(untested, kinds) or (_empty_side(splits) if kinds else None)
     rows = min(seen.reads.rows(splits.rows), splits.rows - seen.missing.rows) if examined else 0
-    reasons = {original(column): reason for column, reason in skipped.items() if column not in examined}
-    return Coverage(rows, list(map(original, examined)), reasons, seen.applies or gap is not None), gap
+    names = dict.fromkeys(map(splits.given_name, examined))
+    # A matrix that was examined in part is skipped in the rest, under those parts' names.
+    reasons = {
+        original(column) if splits.given_name(column) in names else splits.given_name(column): reason
+        for column, reason in skipped.items()
+        if column not in examined
+    }
+    return Coverage(rows, list(names), reasons, seen.applies or gap is not None), gap
 
 
 def _gap(untested: dict[str, str], kinds: dict[str, Kind]) -> Gap | None:

@@ -12,14 +12,13 @@ from sensorleak_dagster.cli.options import STANDARD_OUTPUT
 from sensorleak_dagster.cli.outputs import require_safe, writing
 from sensorleak_dagster.cli.terminal import progress, say, sentence, show_report
 from sensorleak_dagster.dataset.layout import USUAL_LABELS
+from sensorleak_dagster.dataset.sides import BY_POSITION
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.report import Report
 from sensorleak_dagster.verdict import run_checks
 from sensorleak_dagster.wording import count, quote
-
-_BY_POSITION = {2: ("train", "test"), 3: ("train", "validation", "test")}
 
 
 def audit_files(
@@ -42,11 +41,11 @@ def audit_files(
     ):
         if output:
             require_safe(output, suffixes, [*inputs, *filter(None, [policy_file])], opening)
-    checks, not_run = choose_checks(policy, names)
 
     with progress() as bar:
         task = bar.add_task("Reading")
         splits = Splits(data, policy)
+        checks, not_run = choose_checks(splits.policy, names)
         findings, running = [], run_checks(splits, checks, raise_bad_input=True)
         for number, check in enumerate(checks, 1):
             bar.update(task, description=f"Check {number} of {len(checks)}: {check.name}")
@@ -76,7 +75,7 @@ def _label(files: Sequence[str], policy: Policy) -> dict[str, str]:
     stated = [match for file in files if (match := re.fullmatch(r"([\w-]+)=(.+)", file)) and not Path(file).exists()]
     if len({match[1] for match in stated}) == len(files):
         return {match[1]: match[2] for match in stated}
-    labels = [str(label) for label in policy.order or _BY_POSITION.get(len(files), ())]
+    labels = [str(label) for label in policy.order or BY_POSITION.get(len(files), ())]
     if stated or len(labels) != len(files):
         raise LeakageInputError("Give each file a label of its own, as in `train=a.csv test=b.csv`.")
     train, _, test = USUAL_LABELS

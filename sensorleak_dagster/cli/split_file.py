@@ -26,6 +26,8 @@ def split_file(file: str, output: Path, policy: Policy, **settings: Any) -> None
         task = bar.add_task("Reading")
         stored = open_path(file, policy)
         table = open_table(stored, policy)
+        if table.from_arrays:
+            raise LeakageInputError("Arrays have no room for a split column. Split them in Python, with `make_split`.")
         bar.update(task, description="Splitting")
         split = split_labels(table, policy, **settings)
         bar.update(task, description="Writing")

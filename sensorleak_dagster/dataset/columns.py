@@ -18,10 +18,12 @@ from sensorleak_dagster.dataset.recipes import Recipe, id_recipe, value_recipe
 from sensorleak_dagster.dataset.text_columns import is_text
 from sensorleak_dagster.dataset.times import Clock, time_recipes
 from sensorleak_dagster.errors import LeakageInputError, suggest
+from sensorleak_dagster.inputs.arrays import LABELS
 from sensorleak_dagster.inputs.engines import Frame
-from sensorleak_dagster.inputs.tables import ROW, MemoryTable, Table
+from sensorleak_dagster.inputs.recordings import RECORDING
+from sensorleak_dagster.inputs.tables import ROW, MemoryTable, Table, with_nulls
 from sensorleak_dagster.policy import Policy
-from sensorleak_dagster.wording import listing, quote
+from sensorleak_dagster.wording import listing, original, quote
 
 T = TypeVar("T")
 
@@ -38,6 +40,13 @@ class Columns:
 
     def __init__(self, tables: dict[str, Table], policy: Policy) -> None:
         """`tables` maps the words that name each table in messages to the table."""
+        policy = _with_implied_roles(policy, list(tables.values()))
+        # Anomaly detection has no labels in train.
+        labels = [name for name in policy.targets if any(name in table.columns for table in tables.values())]
+        tables = {
+            where: with_nulls(table, [name for name in labels if name not in table.columns])
+            for where, table in tables.items()
+        }
         tables = {where: flattened(table, table.engine.adapt_policy(policy)) for where, table in tables.items()}
         self.tables = list(tables.values())
         self.engine = self.tables[0].engine
@@ -97,6 +106,10 @@ class Columns:
         taken = {policy.split, policy.fold, *self.roles, *(policy.ignore or ())}
         taken.update(column for table in self.tables for column in table.index_columns)
         return list(dict.fromkeys(column for table in self.tables for column in table.columns if column not in taken))
+
+    def given_name(self, column: str) -> str:
+        """A column's name as the user knows it: `X` for `X[3]`."""
+        return self.tables[0].parts.get(column) or original(column)
 
     def for_target(self, column: str, item: tuple[int, ...]) -> Self:
         """The same data with another target. Results that read no target stay shared."""
@@ -233,6 +246,16 @@ class Columns:
         return parts[0] if len(parts) == 1 else nw.concat(parts)
 
 
+def _with_implied_roles(policy: Policy, tables: Sequence[Table]) -> Policy:
+    """Among arrays, `y` is the target. Of several files, each is a stream."""
+    is_free = LABELS not in (*policy.role_columns, *(policy.features or ()), *(policy.ignore or ()))
+    if not policy.target and is_free and any(table.from_arrays and LABELS in table.columns for table in tables):
+        policy = policy.replace(target=LABELS)
+    if policy.stream is None and not policy.entity and all(RECORDING in table.index_columns for table in tables):
+        policy = policy.replace(stream=RECORDING)
+    return policy
+
+
 def _refuse_pattern(name: str) -> None:
     if name == "*" or (name.startswith("^") and name.endswith("$")):
         raise LeakageInputError(f"Polars reads the column name {quote(name)} as a pattern. Rename it.")
@@ -241,6 +264,9 @@ def _refuse_pattern(name: str) -> None:
 def require_column(table: Table, column: str, role: str, where: str) -> None:
     if column not in table.columns:
         unsplit = " If the rows are not split yet, `make_split` does that." if role == "split" else ""
+        unsplit += " It was read as one column: if it is a text file, check its separator." * (
+            len(table.columns) == 1 and not table.from_arrays
+        )
         raise LeakageInputError(
             f"The policy's `{role}` names the column {quote(column)}, which {where} does not have. "
             f"{suggest(column, table.columns)}{unsplit}"

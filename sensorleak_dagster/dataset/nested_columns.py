@@ -44,14 +44,14 @@ def flattened(table: Table, policy: Policy) -> Table:
 
 
 def with_fields_as_features(policy: Policy, tables: Sequence[Table]) -> Policy:
-    """A struct that the policy names as a feature stands for its fields."""
+    """A struct or a matrix that the policy names as a feature stands for its parts."""
     columns: Collection[str] = dict.fromkeys(tables[0].columns)
     if all(name in columns for name in policy.features or ()):
         return policy
     fields = [
         [name]
         if name in columns
-        else [each for each in columns if original(each).startswith(f"{original(name)}.")] or [name]
+        else [each for each in columns if original(each).startswith((f"{original(name)}.", f"{name}["))] or [name]
         for name in policy.features or ()
     ]
     return policy.replace(features=[name for names in fields for name in names])

@@ -10,6 +10,7 @@ import polars as pl
 from sensorleak_dagster.dataset.columns import Columns, require_column
 from sensorleak_dagster.dataset.layout import PARTITION, Layout, Pair, arrange, arrange_indices
 from sensorleak_dagster.dataset.recipes import Recipe
+from sensorleak_dagster.dataset.sides import sides_of
 from sensorleak_dagster.dataset.text_columns import is_text
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.engines import Frame
@@ -27,8 +28,8 @@ class Splits(Columns):
     partition = PARTITION
 
     def __init__(self, data: object, policy: Policy, cv: Any = None) -> None:
-        if isinstance(data, Mapping):
-            self.layout = self._from_mapping(data, policy, cv)
+        if (sides := sides_of(data, policy)) is not None:
+            self.layout = self._from_mapping(sides, policy, cv)
         else:
             super().__init__({"the table": open_table(data, policy)}, policy)
             self.layout = self._from_column() if cv is None else self._from_cv(cv, data)
@@ -37,7 +38,7 @@ class Splits(Columns):
         self.partitions = len(self.layout.sizes)
         self.heldout_partitions = sorted({partition for pair in self.pairs for partition in pair.heldout})
         self.heldout_rows = sum(self.layout.sizes[partition] for partition in self.heldout_partitions)
-        if not self.features and not policy.role_columns:
+        if not self.features and not self.roles:
             raise LeakageInputError("No check can run: the table has no features, and the policy names no column.")
 
     @property

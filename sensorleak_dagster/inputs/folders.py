@@ -1,4 +1,4 @@
-"""The Parquet files of a folder. A file that may hold data is read or refused, never skipped."""
+"""The data files of a folder. A file that may hold data is read or refused, never skipped."""
 
 import re
 from collections.abc import Iterator
@@ -27,13 +27,11 @@ def is_parquet(file: Path) -> bool:
         return content.read(4) == b"PAR1"
 
 
-def parquet_files(folder: Path) -> list[Path]:
-    """Every Parquet file in and below `folder`, in the order of their paths."""
+def data_files(folder: Path) -> list[Path]:
+    """Every file in and below `folder` that may hold data, in the order of their paths."""
     for parent in folder.resolve().parents[:3]:
         _refuse_table_format(parent)
-    if files := sorted(_walk(folder, ())):
-        return files
-    raise LeakageInputError("the folder holds no Parquet file. Check the path.")
+    return sorted(_walk(folder, ()))
 
 
 def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
@@ -47,14 +45,12 @@ def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
             yield from _walk(path, (*above, folder.resolve()))
         elif not path.is_file():
             raise LeakageInputError(f"{quote(path.name)} in it leads to no file. Restore its target, or remove it.")
-        elif is_parquet(path):
-            yield path
-        elif ".parq" in path.name.lower().removesuffix(".crc") or (
-            path.stat().st_size and not _NOT_DATA.fullmatch(path.name)
+        elif (
+            is_parquet(path)
+            or ".parq" in path.name.lower().removesuffix(".crc")
+            or (path.stat().st_size and not _NOT_DATA.fullmatch(path.name))
         ):
-            raise LeakageInputError(
-                f"{quote(path.name)} in it may hold data, but is no Parquet file. Convert it, or move it away."
-            )
+            yield path
 
 
 def _refuse_table_format(folder: Path) -> None:

@@ -21,6 +21,9 @@ def refuse_deep(levels: int, column: str) -> None:
 
 
 def from_arrow(array: Any, column: str) -> pl.Series:
+    if hasattr(array.type, "storage_type") and array.type.storage_type.num_fields:
+        # Tensors of Hugging Face and Arrow are lists under a name of their own.
+        array = array.cast(array.type.storage_type)
     types, levels = [array.type], 0
     while types := [each.field(at).type for each in types for at in range(each.num_fields)]:
         refuse_deep(levels := levels + 1, column)

@@ -37,6 +37,8 @@ class Sheet:
     header: Sequence[str] = ()
     separator: str | None = None
     encoding: str = "utf-8"
+    # Columns that were not in the file, and are no features.
+    added: Sequence[str] = ()
 
     def written_names(self) -> dict[str, str]:
         """Each column that took the policy's spelling → the header's own."""
@@ -78,7 +80,12 @@ def read_text(path: Path, policy: Policy) -> Sheet:
             f"it is not well-formed CSV ({quote(error)}). Look for a stray quote or separator: a value that holds "
             'one must be quoted, as in "2"" pipe".'
         ) from error
-    return Sheet(*_table_in(grid, policy), separator, encoding)
+    cells, header = _table_in(grid, policy)
+    if cells.width == 1 and cells.height and cells.to_series().str.contains(r"[\d.]\s+[-+.]?\d[\d.eE+-]*(\s|$)").all():
+        raise LeakageInputError(
+            "it was read as one column, since no comma, semicolon, tab or bar divides its rows. Save it as CSV."
+        )
+    return Sheet(cells, header, separator, encoding)
 
 
 def _decoded(path: Path) -> tuple[str, str]:

@@ -4,16 +4,28 @@ import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from copy import copy
+from functools import cached_property, partial
+from types import MappingProxyType
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 import polars as pl
 from narwhals.dtypes import DType
 
 from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.inputs.arrays import (
+    LABELS,
+    common_length,
+    coordinates,
+    is_frame,
+    named_arrays,
+    to_column,
+    to_numpy,
+)
 from sensorleak_dagster.inputs.engines import POLARS, Engine, Frame
-from sensorleak_dagster.inputs.files import open_path
+from sensorleak_dagster.inputs.files import is_paths, open_path
 from sensorleak_dagster.inputs.nested import from_arrow
 from sensorleak_dagster.inputs.remote_engines import DuckDBEngine, SparkEngine
 from sensorleak_dagster.inputs.sheets import Sheet
@@ -24,6 +36,8 @@ from sensorleak_dagster.wording import listing, quote
 ROW = "__sl_row"
 # Of smaller files, the columns in use are kept in memory; larger ones are scanned by each query.
 MOST_VALUES_IN_MEMORY = 150_000_000
+# A wider matrix is read as windows, since thousands of columns slow every query.
+_WIDEST_MATRIX = 1_000
 _TIME_ROLES = ("time", "window_start", "window_end", "known_at")
 
 
@@ -35,6 +49,9 @@ class Table(ABC):
     decimal_mark = "."
     # The columns that may hold structs, known without converting any.
     structs: Sequence[str] = ()
+    from_arrays = False
+    # Each column that was cut from a matrix → the matrix.
+    parts: Mapping[str, str] = MappingProxyType({})
 
     def __init__(self, columns: Sequence[str], index_columns: Sequence[str] = ()) -> None:
         if repeated := [name for name, uses in Counter(columns).items() if uses > 1]:
@@ -134,11 +151,11 @@ class _ScannedTable(MemoryTable):
         return POLARS.collect(self._scan.select({column: column for column in columns})).rechunk().get_columns()
 
 
-def open_table(data: object, policy: Policy) -> Table:
+def open_table(data: Any, policy: Policy) -> Table:
     """Wrap a table of any supported kind, or the file or folder at a path."""
     if isinstance(data, Table):
         return data
-    if isinstance(data, str | os.PathLike):
+    if is_paths(data):
         data = open_path(data, policy)
     if isinstance(data, Sheet):
         return _from_sheet(data, policy)
@@ -156,10 +173,64 @@ def open_table(data: object, policy: Policy) -> Table:
         return LazyTable(data, DuckDBEngine(data))
     if nw.dependencies.is_pyspark_dataframe(data) or nw.dependencies.is_pyspark_connect_dataframe(data):
         return LazyTable(data, SparkEngine(data))
-    raise LeakageInputError(
-        f"Cannot audit a value of type {quote(type(data).__name__)}. Give a pandas, Arrow, Polars, DuckDB or Spark "
-        "table, a path, or a mapping from split label to one of those."
+    if hasattr(data, "with_format"):
+        # A Hugging Face data set, in the order of its indices.
+        table = _from_arrow(data.with_format("arrow")[:])
+    elif (arrays := named_arrays(data, policy)) is not None:
+        table = _from_arrays(arrays, coordinates(data), policy)
+    else:
+        raise LeakageInputError(
+            f"Cannot audit a value of type {quote(type(data).__name__)}. Give a pandas, Arrow, Polars, DuckDB or Spark "
+            "table, arrays, a path, or a mapping from split label to one of those."
+        )
+    table.from_arrays = True
+    return table
+
+
+def _from_arrays(given: Mapping[str, Any], labels: Mapping[str, Any], policy: Policy) -> Table:
+    """`labels` name the rows, and are no features. A matrix gets a column such as `X[3]` for each of its own."""
+    given = {
+        name: open_path(each, policy) if isinstance(each, str | os.PathLike) else each for name, each in given.items()
+    }
+    frames = {
+        name: open_table(each, policy)
+        for name, each in given.items()
+        if isinstance(each, Sheet) or (is_frame(each) and name != LABELS)
+    }
+    arrays = {name: to_numpy(each) for name, each in (labels | given).items() if name not in frames}  # type: ignore[operator]
+    rows = common_length(
+        {name: frame.rows for name, frame in frames.items()}
+        | {name: len(np.atleast_1d(each)) for name, each in arrays.items()}
     )
+    readers: dict[str, Callable[[], pl.Series]] = {
+        column: partial(_series, frame, column) for frame in frames.values() for column in frame.columns
+    }
+    whole = {LABELS, *policy.role_columns, *(policy.ignore or ()), *(policy.known_at or ())}
+    parts: dict[str, str] = {}
+    for name, array in arrays.items():
+        if array.ndim == 2 and 1 < array.shape[1] <= _WIDEST_MATRIX and name not in whole:
+            parts |= (own := {f"{name}[{at}]": name for at in range(array.shape[1])})
+            readers |= {part: partial(to_column, array[:, at]) for at, part in enumerate(own)}
+        else:
+            readers[name] = partial(to_column, array[:, 0] if array.shape[1:] == (1,) else array)
+    index_columns = [*labels, *(column for frame in frames.values() for column in frame.index_columns)]
+    table = MemoryTable(list(readers), rows, lambda name: readers[name](), index_columns)
+    table.parts = parts
+    return table
+
+
+def with_nulls(table: Table, columns: Sequence[str]) -> Table:
+    """The table with more columns, which hold no values."""
+    if not columns or not isinstance(table, MemoryTable):
+        return table
+    wider = copy(table)
+    wider.columns = [*table.columns, *columns]
+    wider._converted = table._converted | {name: pl.repeat(None, table.rows, eager=True) for name in columns}
+    return wider
+
+
+def _series(table: Table, column: str) -> pl.Series:
+    return table.engine.collect(table.select({"values": column})).to_series()
 
 
 def _from_sheet(sheet: Sheet, policy: Policy) -> Table:
@@ -183,7 +254,7 @@ def _from_sheet(sheet: Sheet, policy: Policy) -> Table:
         del text[name]
         return column
 
-    table = MemoryTable(list(text), sheet.cells.height, read)
+    table = MemoryTable(list(text), sheet.cells.height, read, sheet.added)
     table.decimal_mark = mark
     return table
 

@@ -22,7 +22,7 @@ from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.inputs.tables import ROW, open_table
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.replay.outputs import TIME, Output, Unmatched, changed_rows, read_output, seconds
-from sensorleak_dagster.splitting.labels import pooled
+from sensorleak_dagster.splitting.containers import pooled
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.wording import count, listing, quote, verb
 from sensorleak_dagster.workers import run_all
@@ -47,7 +47,9 @@ def check_causality(function: Callable[[Any], Any], data: Any, policy: Policy) -
     if isinstance(data, Mapping):
         partitions = arrange(dict.fromkeys(data, 1), policy, "the mapping")[1]
         parts = {label: _eager(data[label], policy) for label in sorted(partitions, key=partitions.__getitem__)}
-        data = pooled({label: part.with_columns(nw.lit(label).alias(policy.split)) for label, part in parts.items()})
+        data = pooled(
+            {label: part.with_columns(nw.lit(label).alias(policy.split)) for label, part in parts.items()}, policy
+        )
     is_lazy = isinstance(data, pl.LazyFrame)
     table = _eager(data, policy).to_native()
     call = (lambda rows: function(rows.lazy())) if is_lazy else function

@@ -3,18 +3,19 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.dataset.sides import sides_of
 from sensorleak_dagster.errors import LeakageInputError
-from sensorleak_dagster.inputs.tables import ROW, Table, open_table
+from sensorleak_dagster.inputs.files import NUMPY, open_path
+from sensorleak_dagster.inputs.tables import Table, open_table
 from sensorleak_dagster.policy import Policy, require_policy
+from sensorleak_dagster.splitting.containers import labelled, pooled
 from sensorleak_dagster.splitting.reading import read_columns
 from sensorleak_dagster.splitting.splitter import dropped_rows
 from sensorleak_dagster.splitting.verifying import verified_split
@@ -43,6 +44,7 @@ def make_split(
 
     Args:
         data: A table, or a mapping of splits to pool and split anew. It is never changed. A path gives a pandas frame.
+            Arrays, such as `(X, y)`, give a mapping from split label to arrays of the same form.
         policy: The roles of the columns, and the goals to meet. With no goal stated, every role given is honoured.
         test_size: The share of the kept rows to test on.
         val_size: The share of the kept rows to validate on.
@@ -52,11 +54,14 @@ def make_split(
     Raises:
         LeakageInputError: The data cannot meet a goal, or dropping rows would hide a leak from the audit.
     """
-    data = pooled(data) if isinstance(data, Mapping) else data
-    table = open_table(data, require_policy(policy))
+    if isinstance(data, str | os.PathLike) and os.fspath(data).lower().endswith(NUMPY):
+        data = open_path(data, policy)
+    sides = sides_of(data, require_policy(policy))
+    data = data if sides is None else pooled(sides, policy)
+    table = open_table(data, policy)
     split = _split_table(table, policy, test_size, val_size, stable, seed)
     logger.log(logging.WARNING if split.dropped else logging.INFO, "%s", split)
-    return _labelled(data, table, split.labels)
+    return labelled(data, table, split.labels, policy)
 
 
 def split_labels(
@@ -95,28 +100,3 @@ def _shares(test_size: Any, val_size: Any) -> Any:
             field="test_size",
         )
     return np.array([1 - test_size - val_size, *([val_size] if val_size else []), test_size], dtype=float)
-
-
-def pooled(splits: Mapping[Any, Any]) -> Any:
-    """The rows of all splits in one table of their kind."""
-    try:
-        return nw.concat([nw.from_native(table) for table in splits.values()], how="diagonal").to_native()
-    except (TypeError, ValueError, pl.exceptions.PolarsError, nw.exceptions.NarwhalsError) as error:
-        raise LeakageInputError(f"Cannot pool the splits: {error} Concatenate them into one table.") from error
-
-
-def _labelled(data: Any, table: Table, labels: pl.Series) -> Any:
-    kept, name = labels.is_not_null(), labels.name
-    if nw.dependencies.is_pandas_dataframe(data):
-        frame: Any = data[kept.to_numpy()] if labels.has_nulls() else data
-        return frame.assign(**{name: labels.drop_nulls().to_pandas().array})
-    if isinstance(data, pl.DataFrame):
-        return data.with_columns(labels).filter(kept)
-    if nw.dependencies.is_pyarrow_table(data):
-        column = nw.new_series(name, labels.to_numpy(), backend="pyarrow")
-        return nw.from_native(data).with_columns(column).to_native().filter(kept.to_arrow())
-    others = {column: column for column in table.columns if column != name}
-    placed = table.engine.upload(labels.to_frame().with_row_index(ROW).cast({ROW: pl.Int64}).drop_nulls())
-    rows = table.select(others, numbered=True).join(placed, on=ROW).sort(ROW)
-    result = rows.select(*dict.fromkeys([*table.columns, name])).to_native()
-    return result.collect().to_pandas() if isinstance(data, str | os.PathLike) else result

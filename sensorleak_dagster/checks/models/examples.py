@@ -1,6 +1,5 @@
 """What the checks on objects share: the rows that an object is tried on, and the way to a finding."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from sensorleak_dagster.checks.base import Check
 from sensorleak_dagster.dataset.kinds import Kind, features_of
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.numeric import as_array
+from sensorleak_dagster.dataset.sides import sides_of
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
@@ -25,7 +25,7 @@ MOST_ROWS = 20_000_000
 def open_splits(data: Any, policy: Policy) -> Splits:
     """A table with no split column becomes one comparison of all rows with themselves; `is_split` tells."""
     policy, cv = require_policy(policy), None
-    if not isinstance(data, Mapping) and not policy.fold and policy.split == Policy().split:
+    if sides_of(data, policy) is None and not policy.fold and policy.split == Policy().split:
         table = open_table(data, policy)
         if policy.split not in table.columns and table.rows <= MOST_ROWS:
             cv = [(np.arange(table.rows),) * 2]
