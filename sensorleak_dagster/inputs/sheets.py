@@ -92,9 +92,10 @@ def _decoded(path: Path) -> tuple[str, str]:
     import chardet
 
     _refuse_large(path.stat().st_size, MOST_TEXT_BYTES)
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        data = b"".join(islice(iter(lambda: file.read(10**6), b""), MOST_TEXT_BYTES // 10**6 + 1))
-    _refuse_large(len(data), MOST_TEXT_BYTES)
+    data = path.read_bytes()
+    if path.suffix.lower() == ".gz":
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_TEXT_BYTES + 1)
+        _refuse_large(len(data), MOST_TEXT_BYTES)
     # chardet reads only the start of what it gets, and ASCII tells it nothing.
     start = len(data) if data.isascii() else next(re.finditer(rb"[\x80-\xff]", data)).start()
     encoding = chardet.detect(data[start : start + 10**6], include_encodings=_ENCODINGS)["encoding"] or "utf-8"
