@@ -2,10 +2,13 @@
 
 import json
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import pandas as pd
 
 from benchmarks.detection import leaks, peers  # noqa: F401
 from benchmarks.detection.forms import Form
@@ -43,20 +46,30 @@ def peer_trials(forms: Iterable[Form], seeds: range, python: str) -> Iterator[Tr
     """The trials of each peer that has an alarm for the form's leak, run by the interpreter `python`."""
     covered = {peer: set().union(*meanings.values()) for peer, meanings in peers.MEANINGS.items()}
     forms = [form for form in forms if any(form.check in checks for checks in covered.values())]
+    with peer_process(python) as ask:
+        for form, seed, leak in _runs(forms, seeds):
+            case = form.case(seed, leak)
+            asked = [peer for peer, checks in covered.items() if form.check in checks]
+            for peer, alarms in ask(case.table, Policy(**case.policy), asked).items():
+                yield Trial(peer, form.check, form.name, seed, leak, alarms)
+
+
+@contextmanager
+def peer_process(python: str) -> Iterator[Callable[[pd.DataFrame, Policy, list[str]], dict[str, list[str]]]]:
+    """A function that asks some peers about a table, and gives the checks that each one's alarms stand for."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with TemporaryDirectory() as folder, subprocess.Popen([python, "-P", peers.__file__], **pipes) as process:
         path = Path(folder, "case.parquet")
-        for form, seed, leak in _runs(forms, seeds):
-            case = form.case(seed, leak)
-            policy = Policy(**case.policy)
-            case.table.to_parquet(path, index=False)
+
+        def ask(table: pd.DataFrame, policy: Policy, asked: list[str]) -> dict[str, list[str]]:
+            table.to_parquet(path, index=False)
             taken = {"split", *policy.role_columns, *(policy.ignore or ())}
-            features = policy.features or [column for column in case.table if column not in taken]
-            request = {"path": str(path), "features": features, "target": policy.target}
-            asked = [peer for peer, checks in covered.items() if form.check in checks]
-            print(json.dumps({**request, "asked": asked}), file=process.stdin, flush=True)
-            for peer, alarms in json.loads(process.stdout.readline()).items():
-                yield Trial(peer, form.check, form.name, seed, leak, alarms)
+            features = policy.features or [column for column in table if column not in taken]
+            request = {"path": str(path), "features": features, "target": policy.target, "asked": asked}
+            print(json.dumps(request), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield ask
 
 
 def _runs(forms: Iterable[Form], seeds: range) -> Iterator[tuple[Form, int, bool]]:
