@@ -1,6 +1,5 @@
 """One model scored on the given split, on random splits and on splits that meet some goals."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -57,8 +56,16 @@ def run_trial(task: Task, goals: tuple[str, ...], trials: int) -> Trial:
     inputs, labels = task.examples(rows)
     given = task.given_folds(rows)
     compared = evenly(task.features, _MOST_COMPARED)
+    # Ids take their own names again, since the splitter's refusals quote them.
+    ids = [column for key in task.splits.policy.group_keys for column in key]
+    names = {name: column for name, column in zip(task.splits.ids(*ids), ids, strict=True) if name in rows.columns}
+    table = rows.select(
+        pl.col(name).alias(names.get(name, name))
+        for name in dict.fromkeys([*policy.role_columns, *compared])
+        if name not in names.values()
+    )
     splitter = Splitter(
-        rows.select(*dict.fromkeys([*policy.role_columns, *compared])), policy.replace(features=compared)
+        table, policy.replace(features=compared).with_columns_renamed(lambda name: names.get(name, name))
     )
     honest = _honest_folds(splitter)
     random = _random_folds(honest, rows.height)
@@ -138,8 +145,7 @@ def _honest_folds(splitter: Splitter) -> list[Fold]:
         try:
             return splitter.folds(2 * wanted - 1 if forward else wanted)[-wanted:]
         except LeakageInputError as error:
-            # The splitter knows the columns only by their normalized names.
-            reason = re.sub(r"`__sl_\w+`", "an id", str(error))
+            reason = error
     raise CannotScore(f"Not even two honest folds can be made. {reason}")
 
 
