@@ -46,9 +46,12 @@ def exact_ids(text: pl.Series) -> pl.Series:
 def exact_values(text: pl.Series, mark: str) -> pl.Series:
     """Numbers or flags where every cell is just that or is missing, and otherwise text."""
     # Clean measurements, which most columns are, need no closer look.
-    numbers = _with_point(text, mark).cast(pl.Float64, strict=False)
-    if numbers.null_count() == text.null_count() and (numbers != numbers.floor()).any():
-        return numbers
+    plain = _with_point(text, mark)
+    if plain.head(SAMPLE_CELLS).cast(pl.Float64, strict=False).count():
+        numbers = plain.cast(pl.Float64, strict=False)
+        if numbers.count() == text.count():
+            values = numbers if (numbers != numbers.floor()).any() else as_numbers(plain)
+            return text if values is None else values
     text = tidy(text)
     if text.dtype != pl.String:
         return text
