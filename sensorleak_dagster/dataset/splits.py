@@ -1,6 +1,7 @@
 """The prepared data that every check reads."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import narwhals as nw
@@ -26,6 +27,8 @@ class Splits(Columns):
     """Normalized columns, and the pairs of sides to compare. `(PARTITION, ROW)` names a row."""
 
     partition = PARTITION
+    # The tables of a mapping that `order` leaves out, if they are like the splits.
+    _left_out_tables: list[Table] = []  # noqa: RUF012
 
     def __init__(self, data: object, policy: Policy, cv: Any = None) -> None:
         if (sides := sides_of(data, policy)) is not None:
@@ -71,6 +74,17 @@ class Splits(Columns):
         frame = super().frame(PARTITION, *columns)
         return frame.filter(nw.col(PARTITION) >= 0) if self.layout.left_out_rows else frame
 
+    def frame_with_left_out(self, *columns: str) -> Frame:
+        """`frame`, and the rows that are in none of the splits, whose `PARTITION` is -1."""
+        frame = super().frame(PARTITION, *columns)
+        if not self._left_out_tables or not {*columns} <= {ROW, *self._left_out_tables[0].columns}:
+            return frame
+        rest = copy(self)
+        rest.tables, rest._normalized = self._left_out_tables, {}
+        rest._recipes = {PARTITION: Recipe(None, lambda *_: nw.lit(-1, nw.Int32))}
+        typed = [nw.col(name).cast(dtype) for name, dtype in frame.collect_schema().items()]
+        return nw.concat([frame, Columns.frame(rest, PARTITION, *columns).select(typed)])
+
     @property
     def row_number(self) -> nw.Expr:
         """`(PARTITION, ROW)` as one number: `ROW` times `partitions`, plus `PARTITION`."""
@@ -106,6 +120,8 @@ class Splits(Columns):
         kept = {f"the split {quote(label)}": tables[label] for label in sorted(partitions, key=partitions.__getitem__)}
         super().__init__(kept, policy)
         self._recipes[PARTITION] = Recipe(None, lambda table, _: nw.lit(self.tables.index(table), nw.Int32))
+        others = [table for label, table in tables.items() if label not in partitions and table.rows]
+        self._left_out_tables = [table for table in others if _is_like(table, self.tables[0])]
         return layout
 
     def _from_column(self) -> Layout:
@@ -165,6 +181,13 @@ class Splits(Columns):
                 f"`cv` could not split the table: {error} It gets `target` as y and `entity` as groups; "
                 "name those in the policy, or pass a list of index pairs."
             ) from error
+
+
+def _is_like(table: Table, model: Table) -> bool:
+    return table.engine.name == model.engine.name and all(
+        column in table.columns and table.dtype(column).is_numeric() == model.dtype(column).is_numeric()
+        for column in model.columns
+    )
 
 
 def _masks_of_few_labels(labels: pl.Series) -> dict[Any, pl.Series] | None:

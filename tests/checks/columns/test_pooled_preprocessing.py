@@ -255,3 +255,15 @@ def test_a_table_without_numbers_says_so():
     found = check(fifth(pd.DataFrame({"note": list("abcdefghij")})))
     assert found.status == "clean"
     assert "no numeric feature" in found.summary
+
+
+@pytest.mark.parametrize("as_mapping", [False, True])
+@pytest.mark.parametrize("mechanism", ["standard_scaling", "min_max_scaling", "robust_scaling", "mean_imputation"])
+def test_rows_in_no_split_hide_no_fit(mechanism, as_mapping):
+    def status(pooled):
+        data = fitted(mechanism, pooled)
+        data["split"] = data.split.mask(data.index % 5 == 0, "buffer")
+        sides = {label: rows.drop(columns="split") for label, rows in data.groupby("split")}
+        return check(sides if as_mapping else data, order=["train", "test"]).status
+
+    assert (status(pooled=True), status(pooled=False)) == ("leak", "clean")

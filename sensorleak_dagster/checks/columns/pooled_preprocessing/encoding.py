@@ -110,7 +110,9 @@ def _by_value(
     splits = numbers.splits
     sides = [pool.partitions, *pool.trains[:-1][:1], pool.trains[-1]]
     keys = {"value": numbers.column(at)} | ({"category": nw.col(category)} if category else {})
-    rows = splits.frame(numbers.columns[at], target.name, *filter(None, [category])).select(PARTITION, y=label, **keys)
+    rows = splits.frame_with_left_out(numbers.columns[at], target.name, *filter(None, [category])).select(
+        PARTITION, y=label, **keys
+    )
     powers = (nw.lit(1.0), nw.col("y"), nw.col("y") * nw.col("y"))
     terms = {
         f"{side}_{power}": term * among(partitions).cast(nw.Float64)

@@ -47,6 +47,8 @@ def pools_of(splits: Splits) -> list[Pool]:
         trains = [list(pair.train) for pair in splits.pairs if set(pair.train) < set(partitions)]
         rows = "rows of a middle split" if name == "middle" else f"{name} rows"
         pools.append(Pool(list(partitions), trains, f"with {rows} included"))
+    if splits.layout.left_out_rows:
+        pools.insert(0, Pool([-1, *pools[0].partitions], [[-1, *train] for train in pools[0].trains], pools[0].words))
     return [pool for pool in pools if pool.trains]
 
 
@@ -89,9 +91,9 @@ class Numbers:
     def per_partition(self, reads: Sequence[int] | Array, terms: Sequence[nw.Expr], how: str = "sum") -> Array:
         """Each term reduced over each partition (rows by terms). With no value, a sum is 0 and the others NaN."""
         named = {f"__sl_term_{number}": term for number, term in enumerate(terms)}
-        table = np.full((self.splits.partitions, len(terms)), np.nan)
+        table = np.full((self.splits.partitions + 1, len(terms)), np.nan)
         if named:
-            rows = self.splits.frame(*(self.columns[at] for at in reads)).select(PARTITION, **named)
+            rows = self.splits.frame_with_left_out(*(self.columns[at] for at in reads)).select(PARTITION, **named)
             reduced = self.splits.collect(rows.group_by(PARTITION).agg(getattr(nw.col(*named), how)()))
             table[reduced[PARTITION].to_numpy()] = reduced.select(list(named)).cast(pl.Float64).to_numpy()
         return np.where(np.isnan(table), 0, table) if how in ("sum", "count") else table
@@ -103,4 +105,4 @@ class Numbers:
             terms = [term * term * term if power == 3 else term * term if power == 2 else term for term in terms]
             totals = self.per_partition(new, terms, "sum" if power else "count")
             self._totals.update({(at, power): total for at, total in zip(new, totals.T, strict=True)})
-        return np.array([self._totals[at, power] for at in chosen]).reshape(len(chosen), self.splits.partitions).T
+        return np.array([self._totals[at, power] for at in chosen]).reshape(len(chosen), self.splits.partitions + 1).T

@@ -99,7 +99,7 @@ def _looks_robust(numbers: Numbers, pool: Pool, at: int) -> bool:
     values = numbers.values(at)
     lower, median, upper = np.quantile(values, [0.25, 0.5, 0.75])
     # The quartiles of a sample, or of rows that are not all in the pool, are only near.
-    whole = not numbers.sampled and len(pool.partitions) == numbers.splits.partitions
+    whole = not numbers.sampled and pool.partitions == list(range(numbers.splits.partitions))
     margin = 4 * numbers.precision.slack[at] if whole else 0.1 + 2 / np.sqrt(len(values))
     return bool(abs(median) < margin and abs(upper - lower - 1) < margin)
 
@@ -110,7 +110,7 @@ def _quartile_errors(numbers: Numbers, partitions: list[int], chosen: Array) -> 
         return np.empty((2, 0))
     if len(chosen) > _QUANTILE_BATCH:
         return np.hstack([_quartile_errors(numbers, partitions, half) for half in np.array_split(chosen, 2)])
-    rows = numbers.splits.frame(*(numbers.columns[at] for at in chosen)).filter(among(partitions))
+    rows = numbers.splits.frame_with_left_out(*(numbers.columns[at] for at in chosen)).filter(among(partitions))
     quartiles = {
         f"__sl_{part}_{at}": numbers.column(at).quantile(part / 4, "linear") for part in (1, 2, 3) for at in chosen
     }
