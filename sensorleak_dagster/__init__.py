@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from sensorleak_dagster.orchestration import build_leakage_alert_sensor as build_leakage_alert_sensor
     from sensorleak_dagster.orchestration import build_leakage_checks as build_leakage_checks
     from sensorleak_dagster.orchestration import leakage_passed as leakage_passed
+    from sensorleak_dagster.orchestration import require_leakage_passed as require_leakage_passed
+    from sensorleak_dagster.orchestration import with_leakage_checks as with_leakage_checks
     from sensorleak_dagster.orchestration.component import LeakageChecksComponent as LeakageChecksComponent
     from sensorleak_dagster.orchestration.gx_checks import build_gx_checks as build_gx_checks
     from sensorleak_dagster.orchestration.object_checks import build_causality_check as build_causality_check
@@ -47,6 +49,8 @@ _HOMES = {
     "check_search": "checks.models.search",
     "leakage_passed": "orchestration",
     "make_split": "splitting",
+    "require_leakage_passed": "orchestration",
+    "with_leakage_checks": "orchestration",
 }
 __all__ = list(_HOMES)
 

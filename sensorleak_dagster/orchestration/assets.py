@@ -47,8 +47,17 @@ class Asset:
             return cls(dg.AssetKey(given), bare=True)
         raise LeakageInputError(
             f"A value of type {quote(type(given).__name__)} is not an asset. Give one asset with a split column, "
-            'or a mapping such as `{"train": train, "test": test}`.'
+            'or a mapping such as `{"train": train, "test": test}`.',
+            field="splits",
         )
+
+    @classmethod
+    def among(cls, defined: Mapping[dg.AssetKey, Any], given: AssetLike) -> "AssetLike | Self":
+        """`given`, with what `defined` knows of it where it is a bare key."""
+        if isinstance(given, dg.AssetsDefinition):
+            return given
+        asset = cls.of(given)
+        return cls.of(defined[asset.key], asset.key) if asset.bare and asset.key in defined else asset
 
 
 @dataclass(frozen=True)
@@ -65,14 +74,19 @@ class SplitAssets:
         if not isinstance(splits, Mapping):
             return cls({None: Asset.of(splits)}, split_partitions or False)
         if split_partitions:
-            raise LeakageInputError("The splits are given twice. Drop `split_partitions`, or give one asset.")
+            raise LeakageInputError(
+                "The splits are given twice. Drop `split_partitions`, or give one asset.", field="split_partitions"
+            )
         by_label = {label: Asset.of(asset, label) for label, asset in splits.items()}
         if not 2 <= len(by_label) == len({asset.key for asset in by_label.values()}):
-            raise LeakageInputError("`splits` must map two or more labels, each to an asset of its own.")
+            raise LeakageInputError(
+                "`splits` must map two or more labels, each to an asset of its own.", field="splits"
+            )
         if len({asset.partitions_def for asset in by_label.values() if not asset.bare}) > 1:
             raise LeakageInputError(
                 f"The splits {listing(by_label)} are not partitioned alike, so no run could tell which partitions to "
-                "compare. Give them one partitions definition, or audit an asset that gathers them."
+                "compare. Give them one partitions definition, or audit an asset that gathers them.",
+                field="splits",
             )
         return cls(by_label)
 
@@ -87,6 +101,12 @@ class SplitAssets:
         return None if self.split_partitions is True else given
 
 
+def by_key(assets: Sequence[Any]) -> dict[dg.AssetKey, Any]:
+    """The entries of a `Definitions`' assets. One that is resolved later has no key yet, and is left out."""
+    several = {key: asset for asset in assets if isinstance(asset, dg.AssetsDefinition) for key in asset.keys}
+    return several | {asset.key: asset for asset in assets if isinstance(asset, dg.AssetSpec | dg.SourceAsset)}
+
+
 def is_optional(asset: dg.AssetsDefinition, key: dg.AssetKey) -> bool:
     output = internals.output_of(asset, key)
     return output is not None and output.optional
@@ -99,6 +119,7 @@ def _pick(asset: dg.AssetsDefinition, label: object) -> dg.AssetKey:
     if str(label) not in keys or len(keys) < len(asset.keys):
         raise LeakageInputError(
             f"Cannot tell which asset of the `multi_asset` is meant by {quote(label)}. "
-            f"Name it with `.get_asset_spec(key)`. {suggest(label, sorted(keys))}"
+            f"Name it with `.get_asset_spec(key)`. {suggest(label, sorted(keys))}",
+            field="splits",
         )
     return keys[str(label)]

@@ -1,6 +1,5 @@
-"""`build_leakage_checks` in a defs.yaml."""
+"""`with_leakage_checks` in a defs.yaml."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -12,7 +11,8 @@ from pydantic import BaseModel, PrivateAttr, WithJsonSchema
 
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.orchestration import internals
-from sensorleak_dagster.orchestration.assets import Asset
+from sensorleak_dagster.orchestration.assets import Asset, by_key
+from sensorleak_dagster.orchestration.definitions import guarded
 from sensorleak_dagster.orchestration.leakage_checks import build_leakage_checks
 from sensorleak_dagster.policy import Policy
 
@@ -21,7 +21,7 @@ _POLICY_SCHEMA = {"type": "object", "properties": {f.name: {} for f in fields(Po
 
 
 def _policy(context: dg.ResolutionContext, given: dict[str, Any]) -> Policy:
-    with _naming_the_line(context, given):
+    with _naming_the_line(context):
         return Policy(**context.resolve_value(given))
 
 
@@ -46,7 +46,7 @@ class _Scaffolder(dg.Scaffolder[Any]):
 
 @dg.scaffold_with(_Scaffolder)
 class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
-    """Audits a train/test split for leakage whenever any part of it is materialized."""
+    """Audits a train/test split for leakage, and keeps its consumers from running until it has passed."""
 
     splits: Annotated[
         str | dict[str, str], _field("The key of an asset with a split column, or a mapping from split label to key.")
@@ -60,7 +60,7 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
         ),
     ]
     checks: Annotated[list[str] | None, _field("The checks to run. By default, all that the policy allows.")] = None
-    blocking: Annotated[bool, _field("Whether an error stops the assets downstream.")] = True
+    blocking: Annotated[bool, _field("Whether an error stops the split's consumers.")] = True
     split_partitions: Annotated[
         bool | str | None, _field("True, or the name of a dimension, where the partitions are the splits.")
     ] = None
@@ -73,7 +73,9 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
 
     history: Annotated[str | None, _field("A folder or an object-store URL, for the checks on history.")] = None
     scored_by: Annotated[str | None, _field("The key of the asset that scores a model on the last split.")] = None
-    report_dir: Annotated[str | None, _field("A folder in which each audit leaves an HTML report.")] = None
+    report_dir: Annotated[
+        str | None, _field("A folder or an object-store URL in which each audit leaves an HTML report.")
+    ] = None
 
     _source: dg.ResolutionContext = PrivateAttr(default_factory=dg.ResolutionContext.default)
 
@@ -84,20 +86,19 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
         return component
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
-        defined = internals.assets_beside(context, LeakageChecksComponent)
+        neighbours = internals.assets_beside(context, LeakageChecksComponent)
+        defined = by_key(neighbours)
 
         def asset(name: str, *path: str) -> Any:
             # A key that this folder lacks may be defined elsewhere. That is verified once all definitions are known.
-            given = Asset.of(name)
-            found = Asset.of(defined[given.key], given.key) if given.key in defined else given
-            return replace(found, line=internals.line_of(self._source, *path))
+            return replace(Asset.of(Asset.among(defined, name)), line=internals.line_of(self._source, *path))
 
         splits = (
             asset(self.splits, "splits")
             if isinstance(self.splits, str)
             else {label: asset(name, "splits", label) for label, name in self.splits.items()}
         )
-        with _naming_the_line(self._source, self.__dict__):
+        with _naming_the_line(self._source):
             checks = build_leakage_checks(
                 splits,
                 self.policy,
@@ -110,19 +111,14 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
                 scored_by=self.scored_by and asset(self.scored_by, "scored_by"),
                 report_dir=self.report_dir,
             )
-        return dg.Definitions(asset_checks=checks)
+        return guarded(dg.Definitions(asset_checks=checks), neighbours)
 
 
 @contextmanager
-def _naming_the_line(context: dg.ResolutionContext, given: dict[str, Any]) -> Iterator[None]:
-    """Start an error with the line of the first field that it quotes, by name or by value."""
+def _naming_the_line(context: dg.ResolutionContext) -> Iterator[None]:
+    """Start an error with the line of the field at fault."""
     try:
         yield
     except LeakageInputError as error:
-        quoted = re.findall(r"`([\w/-]+)", str(error))
-        blamed = [name for word in quoted for name, value in given.items() if word == name or _holds(value, word)]
-        raise LeakageInputError(f"{internals.line_of(context, *blamed[:1])}{error}") from None
-
-
-def _holds(value: object, word: str) -> bool:
-    return word in value if isinstance(value, list | dict) else word == value
+        line = internals.line_of(context, *filter(None, [error.field]))
+        raise LeakageInputError(f"{line}{error}", field=error.field) from None

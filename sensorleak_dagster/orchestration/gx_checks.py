@@ -33,7 +33,7 @@ from sensorleak_dagster.finding import EVIDENCE_ROWS, Finding, plain_cell
 from sensorleak_dagster.inputs.tables import open_table
 from sensorleak_dagster.orchestration.assets import Asset, AssetLike, SplitAssets
 from sensorleak_dagster.orchestration.loading import Dataset
-from sensorleak_dagster.orchestration.results import check_result, table
+from sensorleak_dagster.orchestration.results import CheckResult, check_result, table
 from sensorleak_dagster.orchestration.step import Declared, build_check_step
 from sensorleak_dagster.policy import Policy, Severity
 from sensorleak_dagster.render.markdown import markdown
@@ -74,7 +74,7 @@ def build_gx_checks(
         )
     suite_name, configs = _identifier(suite.name), _by_check_name(suite.expectation_configurations)
 
-    def examine(dataset: Dataset, names: Sequence[str]) -> Iterator[dg.AssetCheckResult]:
+    def examine(dataset: Dataset, names: Sequence[str]) -> Iterator[CheckResult]:
         context = dataset.context
         folder = Path(docs_dir or Path(context.instance.storage_directory(), "data_docs")).resolve()
         project = _project(folder)
@@ -191,7 +191,7 @@ def _inert(store: Store, value: object) -> Any:
 
 def _check_result(
     name_of: Mapping[str, str], result: ExpectationValidationResult, link: Mapping[str, Any]
-) -> dg.AssetCheckResult:
+) -> CheckResult:
     config: Any = result.expectation_config
     # Through text, since GX leaves NumPy's floats as they are and Dagster cannot store them.
     values = json.loads(json.dumps(result.to_json_dict()["result"]))
@@ -205,11 +205,11 @@ def _check_result(
     metadata: dict[str, Any] = {key: plain_cell(values[key]) for key in shown if values.get(key) is not None}
     if examples := values.get("partial_unexpected_list"):
         metadata["evidence"] = table([{"unexpected value": plain_cell(value)} for value in examples[:EVIDENCE_ROWS]])
-    return dg.AssetCheckResult(
-        check_name=name_of[config.id],
+    return CheckResult(
+        name=name_of[config.id],
         passed=bool(result.success),
-        severity=dg.AssetCheckSeverity[_severity(config).upper()],
-        description=markdown(_sentence(result, values)),
+        severity=_severity(config),
+        sentence=_sentence(result, values),
         metadata={**metadata, **link},
     )
 

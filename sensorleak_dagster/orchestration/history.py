@@ -32,9 +32,13 @@ class HistoryWatch:
         self._history = history if history is None or isinstance(history, History) else History(history)
         self._scorer = None if scored_by is None else Asset.of(scored_by)
         if self._scorer and not self._history:
-            raise LeakageInputError("`scored_by` needs `history`, a folder or a URL in which to keep the count.")
+            raise LeakageInputError(
+                "`scored_by` needs `history`, a folder or a URL in which to keep the count.", field="scored_by"
+            )
         if self._scorer and self._scorer.key in {asset.key for asset in assets.assets}:
-            raise LeakageInputError("`scored_by` names a split. Name the asset that scores a model on the splits.")
+            raise LeakageInputError(
+                "`scored_by` names a split. Name the asset that scores a model on the splits.", field="scored_by"
+            )
         self.checks = [
             check for check in HISTORY_CHECKS if self._history and (self._scorer or check is not HoldoutReuse)
         ]
@@ -46,7 +50,8 @@ class HistoryWatch:
         for check in chosen:
             if type(check) not in (*CHECKS, *self.checks):
                 raise LeakageInputError(
-                    f"The check `{check.name}` needs `{'scored_by' if self._history else 'history'}`. Pass that too."
+                    f"The check `{check.name}` needs `{'scored_by' if self._history else 'history'}`. Pass that too.",
+                    field="checks",
                 )
         return chosen
 
@@ -54,7 +59,7 @@ class HistoryWatch:
         """Store this audit, and run `checks`, which are among `self.checks`."""
         if not (self._history and checks):
             return []
-        built = filter(None, (part.materialization(dataset.context) for part in dataset.parts.values()))
+        built = filter(None, (part.materialization(dataset.context.instance) for part in dataset.parts.values()))
         events = Events(
             materialized=max(map(_time_of, built), default=None),
             audited=_last_audit(dataset),

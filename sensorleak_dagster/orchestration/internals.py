@@ -1,16 +1,56 @@
 """Every use of Dagster beyond its public API. Each function says what that API lacks."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pkgutil import resolve_name
+from typing import Any, NoReturn, TypeAlias
 
 import dagster as dg
-from dagster._core.definitions import InputDefinition, OutputDefinition
-from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
-from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
-from dagster._core.definitions.resource_annotation import get_resource_args
-from dagster._core.execution.context.system import StepExecutionContext
-from dagster._core.execution.plan.utils import build_resources_for_manager
-from dagster.components.core.decl import ComponentDecl
+
+from sensorleak_dagster.errors import LeakageInputError
+
+
+def _unsupported(missing: object) -> NoReturn:
+    raise LeakageInputError(
+        f"sensorleak-dagster {version('sensorleak-dagster')} cannot guard splits on Dagster {dg.__version__}, which "
+        f"lacks `{missing}`. Install Dagster {_TESTED}, or a newer sensorleak-dagster."
+    )
+
+
+_TESTED = "1.13"
+try:
+    from dagster._check import CheckError
+    from dagster._core.definitions import InputDefinition, OutputDefinition
+    from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+        AssetCheckEvaluationTargetMaterializationData,
+    )
+    from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
+    from dagster._core.definitions.partitions.context import partition_loading_context
+    from dagster._core.definitions.resource_annotation import get_resource_args
+    from dagster._core.execution.context.system import StepExecutionContext
+    from dagster._core.execution.plan import execute_step
+    from dagster._core.execution.plan.utils import build_resources_for_manager
+    from dagster._record import replace as replace
+    from dagster.components.core.decl import ComponentDecl
+except ImportError as error:
+    _unsupported(getattr(error, "name_from", None) or error.name)
+
+# What the guard calls only once a step runs. It is looked up when the definitions load.
+_NEEDED_BY_THE_GUARD = {
+    "dagster._core.execution.plan.execute_step": "execute_core_compute core_dagster_event_sequence_for_step",
+    "dagster._core.execution.context.system:StepExecutionContext": (
+        "assets_def repository_def asset_partitions_subset_for_input entity_partitions_def partition_key_range"
+    ),
+    "dagster._core.definitions.assets.graph.asset_graph:AssetGraph": (
+        "source_asset_graph get_check_spec get_ancestor_asset_keys get_parent_partition_keys_for_child"
+    ),
+    "dagster:DagsterInstance": "get_latest_storage_id_by_partition",
+    "dagster:AssetsDefinition": "get_attributes_dict",
+    "dagster:OpDefinition": "get_resource_requirements",
+}
 
 Context: TypeAlias = dg.AssetCheckExecutionContext
 Graph: TypeAlias = AssetGraph
@@ -30,6 +70,122 @@ def _unabridged(graph: Graph) -> Graph:
     while graph.source_asset_graph is not graph:
         graph = graph.source_asset_graph
     return graph
+
+
+def graph_from(assets: Iterable[dg.AssetsDefinition]) -> Graph:
+    """A graph of some definitions. `Definitions` resolves one only when all their resources are known."""
+    return AssetGraph.from_assets(set(assets))
+
+
+def map_check_specs(
+    checks: dg.AssetsDefinition, change: Callable[[dg.AssetCheckSpec], dg.AssetCheckSpec]
+) -> dg.AssetsDefinition:
+    """A copy with other specs. `map_asset_specs` has no twin for checks."""
+    given = checks.get_attributes_dict()
+    specs = given["check_specs_by_output_name"]
+    changed = {name: change(spec) if spec.key in checks.check_keys else spec for name, spec in specs.items()}
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        return type(checks)(**{**given, "check_specs_by_output_name": changed})
+
+
+def call_before_each_step(guard: Callable[[StepExecutionContext], None]) -> None:
+    """Have this process call `guard` between loading a step's inputs and running its function.
+
+    Dagster has hooks only for after a step. Wrapping each consumer's function instead would miss those that are merged
+    in later or come from other components, and would clash with every schedule that holds the original.
+    """
+    for owner, names in _NEEDED_BY_THE_GUARD.items():
+        for name in names.split():
+            if not hasattr(resolve_name(owner), name):
+                _unsupported(f"{owner.replace(':', '.')}.{name}")
+    # A name that is still there but no longer called would leave every step unguarded.
+    if "execute_core_compute" not in execute_step.core_dagster_event_sequence_for_step.__code__.co_names:
+        _unsupported("execute_core_compute")
+    _wrap_compute(guard)
+
+
+@cache
+def _wrap_compute(guard: Callable[[StepExecutionContext], None]) -> None:
+    compute = vars(execute_step)["execute_core_compute"]
+
+    def guarded(step_context: StepExecutionContext, *arguments: Any, **keywords: Any) -> Any:
+        guard(step_context)
+        return compute(step_context, *arguments, **keywords)
+
+    vars(execute_step)["execute_core_compute"] = guarded
+
+
+def graph_of(step: StepExecutionContext) -> Graph:
+    """The assets of a step's code location. A job of plain ops knows only its inputs, unless Dagster launched it."""
+    if step.assets_def is None:
+        with suppress(CheckError):
+            return step.repository_def.asset_graph
+    return _unabridged(step.job_def.asset_layer.asset_graph)
+
+
+def built_by(step: StepExecutionContext) -> Collection[dg.AssetKey]:
+    """The selected assets that a step materializes, or helps to as one op of their graph."""
+    return step.assets_def.keys if step.assets_def and step.assets_def.is_materializable else ()
+
+
+def partitions_of_step(step: StepExecutionContext) -> Sequence[str]:
+    partitions: Any = step.entity_partitions_def
+    with partition_loading_context(dynamic_partitions_store=step.instance):
+        return partitions.get_partition_keys_in_range(step.partition_key_range)
+
+
+def input_assets(step: StepExecutionContext) -> dict[dg.AssetKey, str | None]:
+    """The assets that a step depends on. For a plain op, each with the name of its input."""
+    if step.assets_def:
+        return {parent: None for key in step.assets_def.keys for parent in graph_of(step).get(key).parent_keys}
+    layer = step.job_def.asset_layer
+    keys = {name: layer.get_asset_key_for_node_input(step.node_handle, name) for name in step.op_def.ins}
+    return {key: name for name, key in keys.items() if key}
+
+
+def input_partitions(step: StepExecutionContext, key: dg.AssetKey) -> Iterable[str] | None:
+    """The partitions of an asset that a plain op reads."""
+    name = str(input_assets(step)[key])
+    if not step.has_asset_partitions_for_input(name):
+        return None
+    with partition_loading_context(dynamic_partitions_store=step.instance):
+        return list(step.asset_partitions_subset_for_input(name).get_partition_keys())
+
+
+def parent_partitions(
+    graph: Graph, instance: dg.DagsterInstance, key: dg.AssetKey, partition: str | None, parent: dg.AssetKey
+) -> Iterable[str] | None:
+    """What one partition of an asset reads of its parent. A context tells that for the running step only."""
+    if not graph.get(parent).is_partitioned:
+        return None
+    own = partition if graph.get(key).is_partitioned else None
+    with partition_loading_context(dynamic_partitions_store=instance):
+        return sorted(
+            graph.get_parent_partition_keys_for_child(own, parent, key).partitions_subset.get_partition_keys()
+        )
+
+
+def partitions_with(instance: dg.DagsterInstance, key: dg.AssetKey, event: dg.DagsterEventType) -> Collection[str]:
+    """The partitions that have such an event, in one query. The public calls page through every event."""
+    return instance.get_latest_storage_id_by_partition(key, event).keys()
+
+
+def will_execute(context: Context, key: dg.AssetKey | dg.AssetCheckKey) -> bool:
+    """Whether this run has a step for an asset or check. A re-execution keeps the graph, and narrows the steps."""
+    graph, steps = run_graph(context), context.run.step_keys_to_execute
+    if key not in graph.materializable_asset_keys and key not in graph.asset_check_keys:
+        return False
+    step = str(context.job_def.asset_layer.get_op_output_handle(key).node_handle)
+    return steps is None or step in steps
+
+
+def stored_value(instance: dg.DagsterInstance, key: str) -> str | None:
+    """From the instance's key-value store. A sensor's cursor is kept only if its tick ends in time."""
+    return instance.daemon_cursor_storage.get_cursor_values({key}).get(key)
+
+
+def store_value(instance: dg.DagsterInstance, key: str, value: str) -> None:
+    instance.daemon_cursor_storage.set_cursor_values({key: value})
 
 
 def verify_on_load(checks: dg.AssetChecksDefinition, verify: Callable[[Graph], None]) -> None:
@@ -132,11 +288,11 @@ def resource_parameters(function: Callable[..., Any]) -> set[str]:
         return set()
 
 
-def assets_beside(context: dg.ComponentLoadContext, kind: type) -> dict[dg.AssetKey, Any]:
-    """The assets of all components but those of `kind`, by key. The public calls need a component's path."""
+def assets_beside(context: dg.ComponentLoadContext, kind: type) -> list[Any]:
+    """The assets of all components but those of `kind`. The public calls need a component's path."""
     if not isinstance(context.component_decl, ComponentDecl):
         # Dagster's context for tests has no project, and would import every module in the working directory.
-        return {}
+        return []
 
     def definitions(declared: Any) -> Iterator[dg.Definitions]:
         if not any(issubclass(each.component_type, kind) for each in declared.iterate_all_component_decls()):
@@ -145,8 +301,7 @@ def assets_beside(context: dg.ComponentLoadContext, kind: type) -> dict[dg.Asset
             for child in declared.iterate_child_component_decls():
                 yield from definitions(child)
 
-    assets = [asset for found in definitions(context.component_tree.find_root_decl()) for asset in found.assets or ()]
-    return {key: asset for asset in assets for key in getattr(asset, "keys", None) or [getattr(asset, "key", None)]}
+    return [asset for found in definitions(context.component_tree.find_root_decl()) for asset in found.assets or ()]
 
 
 def line_of(context: dg.ResolutionContext, *path: str) -> str:

@@ -15,7 +15,7 @@ from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.orchestration.assets import AssetLike, SplitAssets, SplitsLike
 from sensorleak_dagster.orchestration.history import HistoryLike, HistoryWatch
 from sensorleak_dagster.orchestration.loading import Dataset
-from sensorleak_dagster.orchestration.results import check_result
+from sensorleak_dagster.orchestration.results import CheckResult, check_result
 from sensorleak_dagster.orchestration.step import Declared, build_check_step
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.report import Report
@@ -57,7 +57,7 @@ def build_leakage_checks(
     watch = HistoryWatch(history, scored_by, assets)
     chosen = watch.choose(policy, checks, model)
 
-    def examine(dataset: Dataset, names: Sequence[str]) -> list[dg.AssetCheckResult]:
+    def examine(dataset: Dataset, names: Sequence[str]) -> list[CheckResult]:
         data = Splits(dataset.load(policy.order), policy)
         findings = _findings(dataset, data, [check for check in chosen if check.name in names], watch)
         link = _write_report(Report(findings, {}, data.notes, policy), dataset, report_dir) if report_dir else {}

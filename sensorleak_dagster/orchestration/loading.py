@@ -10,8 +10,9 @@ import dagster as dg
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.tables import open_table
 from sensorleak_dagster.orchestration import internals
-from sensorleak_dagster.orchestration.assets import SplitAssets, named
+from sensorleak_dagster.orchestration.assets import SplitAssets
 from sensorleak_dagster.orchestration.internals import Context
+from sensorleak_dagster.orchestration.records import Part
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import cause, listing, quote
 
@@ -23,29 +24,14 @@ class NeverMaterialized(LeakageInputError):
     """A side does not exist yet, which must not stop the run that is about to build it."""
 
 
-@dataclass(frozen=True)
-class Part:
-    """An asset, or one partition of it."""
-
-    key: dg.AssetKey
-    partition: str | None = None
-
-    def __str__(self) -> str:
-        return named(self.key) + ("" if self.partition is None else f" (partition {quote(self.partition)})")
-
-    def materialization(self, context: Context) -> dg.EventLogRecord | None:
-        """The latest one."""
-        partitions = None if self.partition is None else [self.partition]
-        wanted = dg.AssetRecordsFilter(self.key, asset_partitions=partitions)
-        return next(iter(context.instance.fetch_materializations(wanted, limit=1).records), None)
-
-
 class Loader:
     """Reads a part through its IO manager, or through the user's function, whose parameters say what it needs."""
 
     def __init__(self, function: Callable[..., Any] | None = None) -> None:
         if function is not None and not callable(function):
-            raise LeakageInputError(f"`load` must be a function that returns a table, not {quote(function)}.")
+            raise LeakageInputError(
+                f"`load` must be a function that returns a table, not {quote(function)}.", field="load"
+            )
         self.is_given = function is not None
         self._function = function or (lambda stored: stored)
         self._signature = signature(self._function)
@@ -59,7 +45,8 @@ class Loader:
         if len(self._takes_stored) > 1:
             raise LeakageInputError(
                 f"Cannot fill the parameters {listing(self._takes_stored)} of `load`. It may take {listing(_OFFERED)}, "
-                "resources annotated as in an asset, and one more for the value that the asset returned."
+                "resources annotated as in an asset, and one more for the value that the asset returned.",
+                field="load",
             )
 
     def __call__(self, context: Context, part: Part, label: object) -> Any:
@@ -109,7 +96,7 @@ class Dataset:
         tables = {
             label: self._read(part, label, self.loader)
             for label, part in self.parts.items()
-            if str(label).casefold() in needed or part.materialization(self.context)
+            if str(label).casefold() in needed or part.materialization(self.context.instance)
         }
         return tables.get(None, tables)
 
@@ -123,7 +110,7 @@ class Dataset:
         # An asset that these definitions leave out is built by others, which share the IO manager.
         built_elsewhere = not (internals.is_defined(graph, part.key) or loader.is_given)
         buildable = built_elsewhere or graph.get(part.key).is_materializable
-        unbuilt = buildable and part.materialization(self.context) is None
+        unbuilt = buildable and part.materialization(self.context.instance) is None
         never = NeverMaterialized(f"{part} was never materialized. Materialize it, and the checks run again.")
         try:
             # The data may be there all the same, written under another Dagster instance.

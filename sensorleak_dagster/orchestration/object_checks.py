@@ -13,7 +13,7 @@ from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.orchestration.assets import Asset, AssetLike, SplitAssets, SplitsLike
 from sensorleak_dagster.orchestration.loading import Dataset
-from sensorleak_dagster.orchestration.results import check_result
+from sensorleak_dagster.orchestration.results import CheckResult, check_result
 from sensorleak_dagster.orchestration.step import Declared, build_check_step
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.replay.causality import CheckCausality, check_causality, require_function
@@ -101,7 +101,7 @@ def _build(
         raise LeakageInputError(f"`{check.name}` needs `{role}`, which the policy does not give.")
     declared = replace(Declared.of(check, policy), name=name or check.name)
 
-    def results(dataset: Dataset, _: Sequence[str]) -> Iterator[dg.AssetCheckResult]:
+    def results(dataset: Dataset, _: Sequence[str]) -> Iterator[CheckResult]:
         yield check_result(replace(examine(dataset), check=declared.name))
 
     return build_check_step(declared.name, splits, [declared], results, blocking=blocking, load=load, on=on)

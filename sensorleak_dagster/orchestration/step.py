@@ -12,13 +12,15 @@ from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.orchestration import internals, wiring
 from sensorleak_dagster.orchestration.assets import Asset, SplitAssets, named
 from sensorleak_dagster.orchestration.internals import Context
-from sensorleak_dagster.orchestration.loading import Dataset, Loader, NeverMaterialized, Part, datasets_of_run
-from sensorleak_dagster.orchestration.results import AUDITED, check_result
+from sensorleak_dagster.orchestration.loading import Dataset, Loader, NeverMaterialized, datasets_of_run
+from sensorleak_dagster.orchestration.marks import EXAMINES, as_metadata, blocking_checks
+from sensorleak_dagster.orchestration.records import AuditRecord, Part, Problem, Version
+from sensorleak_dagster.orchestration.results import CheckResult, check_result
 from sensorleak_dagster.policy import Policy, Severity
 from sensorleak_dagster.verdict import CRASHES, not_examined
 
-# Takes a data set and the names of the selected checks, and gives a result for each, with its `check_name`.
-Examine = Callable[[Dataset, Sequence[str]], Iterable[dg.AssetCheckResult]]
+# Takes a data set and the names of the selected checks, and gives a result for each.
+Examine = Callable[[Dataset, Sequence[str]], Iterable[CheckResult]]
 _MOST_ATTEMPTS = 3
 
 
@@ -60,6 +62,7 @@ def build_check_step(
                 description=check.description,
                 blocking=blocking and check.worst == "error",
                 partitions_def=splits.partitions_def,
+                metadata={EXAMINES: as_metadata({asset.key for asset in (*splits.assets, *targets)})},
                 # Splits do not name each other, so that Dagster can cut the step where one is made from another.
                 additional_deps=[asset.key for asset in splits.assets if on and asset.key != on.key],
             )
@@ -80,6 +83,7 @@ def build_check_step(
         wiring.verify_assets(graph, splits, [on] if on else [])
         if not on and any(spec.blocking for spec in specs):
             wiring.verify_blocking(graph, splits)
+        wiring.verify_guardable(graph, [target.key for target in targets])
 
     internals.verify_on_load(step, verify)
     if len(targets) > 1 and any(target.optional for target in targets):
@@ -95,57 +99,71 @@ class _Run:
         self, context: Context, specs: Sequence[dg.AssetCheckSpec], checks: Sequence[Declared], examine: Examine
     ) -> None:
         self.context, self.examine = context, examine
-        self.graph = internals.run_graph(context)
+        self.instance, self.graph = context.instance, internals.whole_graph(context)
         self.selected = context.selected_asset_check_keys
         self.checks = {check.name: check for check in checks if any(key.name == check.name for key in self.selected)}
         self.specs = [spec for spec in specs if spec.name in self.checks]
 
     def events(self, datasets: Sequence[Dataset]) -> Iterator[Any]:
+        blocked = False
+        blocking = {spec.name for spec in self.specs if spec.blocking}
         for dataset in datasets:
-            coming = [part.key for part in dataset.parts.values() if self._is_still_to_come(part)]
-            if not coming:
-                yield from self._filed(dataset, *self._steady_results(dataset))
-                continue
-            try:
-                self._leave_audit_to(coming, dataset)
-            except LeakageInputError as error:
-                yield from self._filed(dataset, self._unexamined(self.checks, error), {})
-        for spec in self.specs:
-            if spec.key in self.selected:
-                yield dg.Output(None, spec.get_python_identifier())
+            if coming := [part.key for part in dataset.parts.values() if self._is_still_to_come(part)]:
+                try:
+                    self._leave_audit_to(coming, dataset)
+                    continue
+                except LeakageInputError as error:
+                    results, versions = self._unexamined(self.checks, error), self._versions(dataset)
+            else:
+                results, versions = self._steady_results(dataset)
+            blocked |= any(result.is_error and result.name in blocking for result in results)
+            # The guard reads these, and a consumer may start as soon as Dagster has a result.
+            yield from self._records(results, versions)
+            yield from self._evaluations(dataset, results, versions)
+        # An executor can be set to start consumers on these outputs, without waiting for the step to succeed.
+        if not blocked:
+            yield from (
+                dg.Output(None, spec.get_python_identifier()) for spec in self.specs if spec.key in self.selected
+            )
 
     def _leave_audit_to(self, coming: Sequence[dg.AssetKey], dataset: Dataset) -> None:
         """Where Dagster has cut the step in two, the half after the last split audits, provided that is safe."""
-        consumers = self.graph.materializable_asset_keys - {part.key for part in dataset.parts.values()}
+        splits = {part.key for part in dataset.parts.values()}
+        consumers = internals.run_graph(self.context).materializable_asset_keys - splits
         guarded = {spec.asset_key for spec in self.specs if spec.blocking and spec.key in self.selected}
         for last in coming:
             if not all(self._is_checked_in_run(last, name) for name in self.checks):
                 raise LeakageInputError(f"{named(last)} is built later in this run. Select its checks too.")
             for first in guarded:
-                wiring.verify_waiting(internals.whole_graph(self.context), first, last, consumers)
+                wiring.verify_waiting(self.graph, first, last, consumers)
         self.context.log.info(f"The audit follows once {named(coming[-1])} is built.")
 
     def _is_checked_in_run(self, key: dg.AssetKey, name: str) -> bool:
-        return dg.AssetCheckKey(key, name) in self.graph.asset_check_keys
+        return internals.will_execute(self.context, dg.AssetCheckKey(key, name))
 
     def _was_built_in_run(self, part: Part) -> bool:
-        latest = part.materialization(self.context)
+        latest = part.materialization(self.instance)
         return latest is not None and latest.run_id == self.context.run.run_id
 
     def _is_still_to_come(self, part: Part) -> bool:
-        if part.key not in self.graph.materializable_asset_keys:
+        if not internals.will_execute(self.context, part.key):
             return False
-        whole = internals.whole_graph(self.context)
         awaited = {key.asset_key for key in self.selected}
         awaited |= {dep.asset_key for spec in self.specs for dep in spec.additional_deps}
         return not (
-            any(part.key in wiring.upstream_steps(whole, key) for key in awaited) or self._was_built_in_run(part)
+            any(part.key in wiring.upstream_steps(self.graph, key) for key in awaited) or self._was_built_in_run(part)
         )
 
-    def _versions(self, dataset: Dataset) -> dict[Part, dg.EventLogRecord | None]:
-        return {part: part.materialization(self.context) for part in dataset.parts.values()}
+    def _places(self, spec: dg.AssetCheckSpec, dataset: Dataset) -> list[Part]:
+        """Where Dagster keeps the results of one check."""
+        partitions = [part.partition for part in dataset.parts.values()] if spec.partitions_def else [None]
+        return [Part(spec.asset_key, partition) for partition in dict.fromkeys(partitions)]
 
-    def _steady_results(self, dataset: Dataset) -> tuple[list[dg.AssetCheckResult], dict[Part, Any]]:
+    def _versions(self, dataset: Dataset) -> dict[Part, Version]:
+        places = [place for spec in self.specs for place in self._places(spec, dataset)]
+        return {part: part.version(self.instance) for part in dict.fromkeys([*dataset.parts.values(), *places])}
+
+    def _steady_results(self, dataset: Dataset) -> tuple[list[CheckResult], dict[Part, Version]]:
         """Results that hold for the latest data. A backfill builds the sides in runs that overlap in time."""
         for _ in range(_MOST_ATTEMPTS):
             versions = self._versions(dataset)
@@ -155,12 +173,12 @@ class _Run:
         reason = "Other runs kept rebuilding the data during the audit. Run the checks once those have ended."
         return self._unexamined(self.checks, LeakageInputError(reason)), versions
 
-    def _results(self, dataset: Dataset) -> list[dg.AssetCheckResult]:
-        results: dict[str | None, dg.AssetCheckResult] = {}
+    def _results(self, dataset: Dataset) -> list[CheckResult]:
+        results: dict[str, CheckResult] = {}
         failure: BaseException = RuntimeError("the check gave no result")
         try:
             for result in self.examine(dataset, list(self.checks)):
-                results[result.check_name] = result
+                results[result.name] = result
         except LeakageInputError as error:
             failure = error
         except CRASHES as error:
@@ -168,31 +186,47 @@ class _Run:
             failure = error
         return [*results.values(), *self._unexamined([name for name in self.checks if name not in results], failure)]
 
-    def _unexamined(self, names: Iterable[str], error: BaseException) -> list[dg.AssetCheckResult]:
+    def _unexamined(self, names: Iterable[str], error: BaseException) -> list[CheckResult]:
         findings = [not_examined(name, self.checks[name].worst, error) for name in names]
-        if isinstance(error, NeverMaterialized):
-            findings = [replace(finding, severity="warn", remedy="Materialize every split.") for finding in findings]
-        return [check_result(finding) for finding in findings]
+        if not isinstance(error, NeverMaterialized):
+            return [check_result(finding) for finding in findings]
+        findings = [replace(finding, severity="warn", remedy="Materialize every split.") for finding in findings]
+        return [replace(check_result(finding), examined=False) for finding in findings]
 
-    def _filed(
-        self, dataset: Dataset, results: Sequence[dg.AssetCheckResult], versions: dict[Part, Any]
+    def _records(self, results: Sequence[CheckResult], versions: dict[Part, Version]) -> Iterator[dg.AssetObservation]:
+        for part in versions:
+            if any(spec.asset_key == part.key for spec in self.specs):
+                blocking = [check.name for check in blocking_checks(self.graph, part.key)]
+                problems = {result.name: _problem(result) for result in results if result.name in blocking}
+                yield AuditRecord(versions, blocking, problems).as_event(part)
+
+    def _evaluations(
+        self, dataset: Dataset, results: Sequence[CheckResult], versions: dict[Part, Version]
     ) -> Iterator[dg.AssetCheckEvaluation]:
-        """Each result on every split, selected or not, lest an old green mark stay on the one that was not rebuilt."""
-        by_name = {
-            result.check_name: result.with_metadata({**result.metadata, AUDITED: dataset.name}) for result in results
+        """Each result goes on every split, selected or not, so that none keeps an old green mark."""
+        partitioned = any(spec.partitions_def for spec in self.specs)
+        shown = {result.name: result.for_dagster(partitioned=partitioned, audited=dataset.name) for result in results}
+        examined = {
+            part: part.materialization(self.instance, before=(version.materialization or 0) + 1)
+            for part, version in versions.items()
         }
         for spec in self.specs:
-            partitions = [part.partition for part in dataset.parts.values()] if spec.partitions_def else [None]
-            for part in (Part(spec.asset_key, partition) for partition in dict.fromkeys(partitions)):
+            for part in self._places(spec, dataset):
                 if not self._has_own_step(spec, part):
-                    examined = versions[part] if part in versions else part.materialization(self.context)
-                    yield internals.evaluation(by_name[spec.name], spec, part.partition, examined)
+                    yield internals.evaluation(shown[spec.name], spec, part.partition, examined[part])
 
     def _has_own_step(self, spec: dg.AssetCheckSpec, part: Part) -> bool:
-        siblings = internals.whole_graph(self.context).get(part.key).assets_def.keys
+        siblings = self.graph.get(part.key).assets_def.keys
         return (
             spec.key not in self.selected
             and self._is_checked_in_run(part.key, spec.name)
             and any(key.asset_key in siblings for key in self.selected)
             and self._was_built_in_run(part)
         )
+
+
+def _problem(result: CheckResult) -> Problem | None:
+    """A warning holds no consumer back, unless it says that nothing was examined."""
+    if result.examined and not result.is_error:
+        return None
+    return Problem(result.text, leak=result.metadata.get("status") == "leak")

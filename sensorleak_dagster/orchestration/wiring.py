@@ -1,6 +1,6 @@
 """Refusing, when the definitions load, the set-ups in which Dagster would let a leak through."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 
 import dagster as dg
 
@@ -8,6 +8,7 @@ from sensorleak_dagster.dataset.layout import USUAL_LABELS
 from sensorleak_dagster.errors import LeakageInputError, suggest
 from sensorleak_dagster.orchestration.assets import Asset, SplitAssets, is_optional, named
 from sensorleak_dagster.orchestration.internals import Graph, is_defined
+from sensorleak_dagster.orchestration.marks import GUARDS, blocking_checks, examined_by, needed_for
 from sensorleak_dagster.wording import listing, quote
 
 
@@ -32,18 +33,22 @@ def verify_partitions(splits: SplitAssets, partitions: "dg.PartitionsDefinition[
     asset, wanted = named(splits.assets[0].key), splits.split_partitions
     dimensions = {each.name: each.partitions_def for each in getattr(partitions, "partitions_defs", ())}
     if wanted and partitions is None:
-        raise LeakageInputError(f"{asset} has no partitions. Drop `split_partitions`.")
+        raise LeakageInputError(f"{asset} has no partitions. Drop `split_partitions`.", field="split_partitions")
     if wanted and dimensions and wanted not in dimensions:
         raise LeakageInputError(
-            f"`split_partitions` must name the splits' dimension of {asset}. {suggest(wanted, dimensions)}"
+            f"`split_partitions` must name the splits' dimension of {asset}. {suggest(wanted, dimensions)}",
+            field="split_partitions",
         )
     if isinstance(wanted, str) and not dimensions:
-        raise LeakageInputError(f"The partitions of {asset} have no dimensions. Pass `split_partitions=True`.")
+        raise LeakageInputError(
+            f"The partitions of {asset} have no dimensions. Pass `split_partitions=True`.", field="split_partitions"
+        )
     for choice, each in (dimensions or {True: partitions}).items():
         if not wanted and None in splits.by_label and _are_split_labels(each):
             raise LeakageInputError(
                 f"The partitions of {asset} are the splits, so each audit would see one side only. "
-                f"Pass {quote(f'split_partitions={choice!r}')}."
+                f"Pass {quote(f'split_partitions={choice!r}')}.",
+                field="splits",
             )
 
 
@@ -62,6 +67,22 @@ def verify_blocking(graph: Graph, splits: SplitAssets) -> None:
                 raise _needs_definition(asset, "that it is an optional output")
         for derived in (_descendants(graph, asset.key) & keys) - node.assets_def.keys:
             verify_waiting(graph, asset.key, derived, graph.materializable_asset_keys - keys)
+
+
+def verify_guardable(graph: Graph, keys: Iterable[dg.AssetKey]) -> None:
+    """No consumer of these assets shares its step with an asset that must be built before the audit."""
+    for key in keys:
+        guards = {tuple(examined_by(check)) for check in blocking_checks(graph, key) if GUARDS in check.metadata}
+        for examined in guards:
+            needed = needed_for(graph, examined)
+            for consumer in sorted(graph.get(key).child_keys & graph.materializable_asset_keys - needed):
+                step = graph.get(consumer).assets_def
+                # Dagster cuts a step that can run a subset only where another step lies in between.
+                if shared := step.keys & (set(examined) if step.can_subset else needed):
+                    raise LeakageInputError(
+                        f"{named(consumer)} reads {named(key)} and is made in one step with {named(min(shared))}, so "
+                        "it would run before the audit. Move it to an asset of its own, or pass `blocking=False`."
+                    )
 
 
 def verify_waiting(graph: Graph, first: dg.AssetKey, last: dg.AssetKey, consumers: Set[dg.AssetKey]) -> None:

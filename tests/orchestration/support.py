@@ -3,7 +3,7 @@
 import dagster as dg
 import pandas as pd
 
-from sensorleak_dagster import Policy, build_leakage_checks
+from sensorleak_dagster import Policy, build_leakage_checks, with_leakage_checks
 
 POLICY = Policy(entity="sensor", generalize_to="new_entities")
 CHECK = "entity_overlap"
@@ -36,6 +36,8 @@ class Run:
         self.run_id = result.run_id
         self.built = {event.asset_key.to_user_string() for event in result.get_asset_materialization_events()}
         self.results = result.get_asset_check_evaluations()
+        failures = [event.step_failure_data.error for event in result.all_events if event.is_step_failure]
+        self.errors = " ".join(error.message for error in failures)
         self.steps = [event.step_key for event in result.all_events if event.is_step_start]
 
     @property
@@ -58,6 +60,14 @@ class Location:
         self.defs = dg.Definitions(assets, asset_checks=checks, resources={"io_manager": self.io_manager, **resources})
         dg.Definitions.validate_loadable(self.defs)
 
+    def guard(self, assets, splits, **options):
+        defs = dg.Definitions(assets, resources={"io_manager": self.io_manager})
+        self.defs = with_leakage_checks(defs, splits, POLICY, checks=[CHECK], **options)
+        dg.Definitions.validate_loadable(self.defs)
+
+    def run_unchecked(self, *keys, **options):
+        return self.run(dg.AssetSelection.assets(*keys).without_checks(), **options)
+
     def run(self, selection="*", **options):
         selection = selection.split() if isinstance(selection, str) else selection
         job = dg.Definitions.merge(self.defs, dg.Definitions(jobs=[dg.define_asset_job("job", selection)]))
@@ -65,8 +75,9 @@ class Location:
             job.resolve_job_def("job").execute_in_process(instance=self.instance, raise_on_error=False, **options)
         )
 
-    def run_range(self, first, last):
-        return self.run(tags={"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last})
+    def run_range(self, first, last, selection="*"):
+        tags = {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last}
+        return self.run(selection, tags=tags)
 
     def latest(self, asset, check=CHECK):
         """What the UI shows for the check."""

@@ -1,3 +1,5 @@
+import time
+
 import dagster as dg
 import pytest
 
@@ -9,6 +11,27 @@ ADVISORY = Policy(entity="sensor")
 
 def is_open(location):
     return bool(dg.evaluate_automation_conditions(location.defs, location.instance).total_requested)
+
+
+class Daemon:
+    """Evaluates the automation conditions, tick after tick."""
+
+    def __init__(self, location, selection=None):
+        self.location, self.cursor = location, None
+        self.selection = selection or dg.AssetSelection.all()
+
+    def requests(self):
+        result = dg.evaluate_automation_conditions(
+            self.location.defs, self.location.instance, self.selection, cursor=self.cursor
+        )
+        self.cursor = result.cursor
+        return {partition for each in result.results for partition in partitions_of(each.true_subset)}
+
+
+def partitions_of(subset):
+    if subset.is_empty:
+        return set()
+    return subset.expensively_compute_partition_keys() if subset.is_partitioned else {None}
 
 
 def gated(*deps, **options):
@@ -73,6 +96,54 @@ def test_the_gate_where_the_partitions_are_the_splits(location):
     assert not is_open(location)
 
 
+def test_a_newly_observed_version_closes_the_gate_until_it_is_audited(location):
+    versions, audit = ["1"], dg.AssetSelection.all_asset_checks()
+    windows = dg.observable_source_asset(name="windows")(lambda: dg.DataVersion(versions[-1]))
+    location.define([windows, gated(windows)], entity_checks(windows, load=lambda: labelled("ab", "cd")))
+    daemon = Daemon(location)
+    location.run_unchecked("windows")
+    location.run(audit)
+    assert daemon.requests()
+    location.run_unchecked("windows")
+    assert daemon.requests(), "the version is the same"
+    versions.append("2")
+    location.run_unchecked("windows")
+    assert [daemon.requests(), daemon.requests()] == [set(), set()]
+    location.run(audit)
+    assert daemon.requests()
+
+
+def test_the_gate_is_closed_where_it_sees_no_checks(location):
+    location.define([gated("split_of_another_location")], [])
+    assert not is_open(location)
+    windows = dg.asset(name="windows")(lambda: labelled("ab", "bc"))
+    location.define([windows, gated(windows)], entity_checks(windows, blocking=False))
+    assert is_open(location)
+
+
+def test_each_delivery_is_audited_by_a_sensor_that_is_on(location):
+    windows = dg.AssetSpec("windows", partitions_def=dg.DailyPartitionsDefinition("2024-01-01", end_date="2024-01-09"))
+    location.guard([windows], windows, load=lambda: labelled("ab", "cd"))
+    [sensor] = location.defs.get_repository_def().sensor_defs
+    assert sensor.default_status == dg.DefaultSensorStatus.RUNNING
+    daemon = Daemon(location, sensor.asset_selection)
+    for day in ("2024-01-05", "2024-01-02", "2024-01-05"):
+        location.instance.report_runless_asset_event(dg.AssetMaterialization("windows", partition=day))
+        assert [daemon.requests(), daemon.requests()] == [{day}, set()]
+
+
+def test_an_observation_is_a_delivery_only_if_its_version_is_new(location):
+    versions = []
+    windows = dg.observable_source_asset(name="windows")(lambda: dg.DataVersion(versions[-1]))
+    location.guard([windows], windows, load=lambda: labelled("ab", "cd"))
+    daemon = Daemon(location, location.defs.sensors[0].asset_selection)
+    assert not daemon.requests()
+    for version, audited in (("1", True), ("1", False), ("2", True)):
+        versions.append(version)
+        location.run_unchecked("windows")
+        assert bool(daemon.requests()) == audited
+
+
 class Ticks:
     """Runs a sensor as the daemon does, which keeps the cursor of a tick unless that fails."""
 
@@ -121,6 +192,24 @@ def test_a_failing_callback_loses_and_repeats_no_alert(location):
     room = 10
     tick()
     assert sent == runs
+
+
+def test_slow_alerts_are_sent_once_although_dagster_gives_up_on_their_tick(location, monkeypatch):
+    windows = dg.asset(name="windows")(lambda: labelled("ab", "bc"))
+    location.define([windows], entity_checks(windows))
+    runs, sent, clock = [location.run().run_id for _ in range(3)], [], time.monotonic
+
+    def notify(alert):
+        # The next tick starts while this one is still at work.
+        tick()
+        sent.append(alert.run_id)
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + 90 * len(sent))
+    tick = Ticks(location, notify)
+    for ticks in range(1, 5):
+        tick()
+        tick.cursor = None
+        assert sent == runs[:ticks]
 
 
 def test_a_callback_may_take_the_alert_alone(location):

@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 from sensorleak_dagster import LeakageInputError
-from tests.orchestration.support import consumer, entity_checks, labelled, readings, source
+from tests.orchestration.support import Run, consumer, entity_checks, labelled, readings, source
 
 BOTH_CLEAN = {"train": "clean", "test": "clean"}
 BOTH_LEAK = {"train": "leak", "test": "leak"}
@@ -162,6 +162,28 @@ def test_a_step_cut_for_the_sake_of_other_splits_lets_no_consumer_slip_past(loca
     run = location.run()
     assert "model" not in run.built
     assert "Add `test` to the `deps`" in run.results[0].description
+
+
+def three_splits_job():
+    sensors = {"train": "ab", "validation": "v", "test": "bc"}
+    splits, assets = derived_splits(sensors, "train", "test", through_scaler=False)
+    splits["validation"] = source("validation", sensors)
+    assets += [splits["validation"], consumer(*sensors)]
+    job = dg.define_asset_job("job", executor_def=dg.in_process_executor)
+    return dg.Definitions(assets, asset_checks=entity_checks(splits), jobs=[job]).resolve_job_def("job")
+
+
+def test_the_checks_alone_block_a_retry_and_an_executor_that_does_not_wait(location):
+    def launch(**options):
+        with dg.execute_job(dg.reconstructable(three_splits_job), location.instance, **options) as result:
+            return Run(result)
+
+    first = launch()
+    retry = launch(reexecution_options=dg.ReexecutionOptions.from_failure(first.run_id, location.instance))
+    no_waiting = {"step_dependency_config": {"require_upstream_step_success": False}}
+    for run in (first, retry, launch(run_config={"execution": {"config": no_waiting}})):
+        assert (run.success, "model" in run.built) == (False, False)
+        assert "leak" in {result.metadata["status"].value for result in run.results}
 
 
 def test_the_job_of_a_model_can_audit_first(location):

@@ -55,7 +55,7 @@ def test_a_picture_that_fails_loses_no_result():
     finding = replace(audit(labelled("ab", "bc"), POLICY, checks=CHECK)[CHECK], _chart=lambda: 1 / 0)
     result = check_result(finding)
     assert not result.passed
-    assert result.description.startswith("1 of 2 test ids")
+    assert result.sentence.startswith("1 of 2 test ids")
 
 
 def test_rows_that_were_left_out_are_named(location):

@@ -1,0 +1,47 @@
+"""Metadata that tells, from an asset graph alone, which checks are ours and whom they hold back."""
+
+from collections.abc import Iterable
+
+import dagster as dg
+
+from sensorleak_dagster.orchestration.internals import Graph
+
+# On each of our checks: the assets that it examines.
+EXAMINES = "sensorleak/examines"
+# On a check that went through `with_leakage_checks`.
+GUARDS = "sensorleak/guards"
+# On a consumer: the splits that it waits for, so that it stays guarded when it is run apart from their checks.
+GUARDED_BY = "sensorleak/guarded_by"
+
+
+def as_metadata(keys: Iterable[dg.AssetKey]) -> list[list[str]]:
+    return [list(key.path) for key in sorted(keys)]
+
+
+def examined_by(check: dg.AssetCheckSpec) -> list[dg.AssetKey]:
+    return [dg.AssetKey(path) for path in check.metadata.get(EXAMINES, ())]
+
+
+def marked_splits(graph: Graph, consumer: dg.AssetKey) -> list[dg.AssetKey]:
+    return [dg.AssetKey(path) for path in graph.get(consumer).metadata.get(GUARDED_BY, ())]
+
+
+def blocking_checks(graph: Graph, key: dg.AssetKey) -> list[dg.AssetCheckSpec]:
+    """Ours, on one asset."""
+    checks = map(graph.get_check_spec, sorted(graph.get(key).check_keys if graph.has(key) else ()))
+    return [check for check in checks if check.blocking and EXAMINES in check.metadata]
+
+
+def needed_for(graph: Graph, keys: Iterable[dg.AssetKey]) -> set[dg.AssetKey]:
+    """The assets, and all that they are made from."""
+    return {each for key in keys if graph.has(key) for each in graph.get_ancestor_asset_keys(key, include_self=True)}
+
+
+def checks_awaited_by(graph: Graph, key: dg.AssetKey, reader: dg.AssetKey | None, required: bool = False) -> list[str]:
+    """The checks on `key` that guard `reader`. None can guard an asset that must be built before it can run."""
+    return [
+        check.name
+        for check in blocking_checks(graph, key)
+        if (required or GUARDS in check.metadata)
+        and (reader is None or reader not in needed_for(graph, examined_by(check)))
+    ]
