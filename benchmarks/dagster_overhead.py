@@ -1,11 +1,13 @@
 """What the five exact checks, with pictures, add to a Dagster run: `python -m benchmarks.dagster_overhead [ROWS]`.
 
 They are set against an empty check that loads the same asset. Each step is a new process, so imports count.
+A second table gives what the guard adds to a consumer that reads every partition of a split, on SQLite.
 """
 
 import os
 import sys
 from statistics import median
+from time import perf_counter
 
 import dagster as dg
 
@@ -56,6 +58,29 @@ def seconds(job, instance):
     return run.end_time - run.start_time
 
 
+def guard_seconds(partitions):
+    import pandas as pd
+
+    from sensorleak_dagster import Policy, with_leakage_checks
+
+    keys = [f"{number:05}" for number in range(partitions)]
+    split = dg.asset(name="split", partitions_def=dg.StaticPartitionsDefinition(keys))(lambda: dg.MaterializeResult())
+    model = dg.asset(name="model", deps=[split])(lambda: dg.MaterializeResult())
+    table = pd.DataFrame({"sensor": ["a", "b"], "split": ["train", "test"]})
+    policy, plain = Policy(entity="sensor", generalize_to="new_entities"), dg.Definitions([split, model])
+    guarded = with_leakage_checks(plain, split, policy, checks="entity_overlap", load=lambda: table)
+    every = {"dagster/asset_partition_range_start": keys[0], "dagster/asset_partition_range_end": keys[-1]}
+
+    def run(defs, asset, **options):
+        job, start = defs.resolve_implicit_global_asset_job_def(), perf_counter()
+        job.execute_in_process(QUIET, instance, asset_selection=[asset.key], **options)
+        return perf_counter() - start
+
+    with dg.instance_for_test() as instance:
+        run(guarded, split, tags=every)
+        return [median(run(defs, model) for _ in range(REPEATS)) for defs in (plain, guarded)]
+
+
 def main(rows=1_000_000):
     print_header("Split", "Rows", "Empty check (s)", "Five checks (s)", "Added (s)")
     for shape in ("honest", "random"):
@@ -65,6 +90,10 @@ def main(rows=1_000_000):
             pairs = [(seconds(empty_check, instance), seconds(leakage_checks, instance)) for _ in range(REPEATS)]
         empty, audited = map(median, zip(*pairs, strict=True))
         print_row(shape, f"{rows:,}", empty, audited, audited - empty)
+    print_header("Partitions read", "Unguarded run (s)", "Guarded run (s)", "Added (s)")
+    for partitions in (1, 100, 1_000):
+        plain, guarded = guard_seconds(partitions)
+        print_row(f"{partitions:,}", plain, guarded, guarded - plain)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import great_expectations as gx
 import numpy as np
 import pandas as pd
 
-from sensorleak_dagster import Policy, build_gx_checks, build_leakage_checks, make_split
+from sensorleak_dagster import Policy, build_gx_checks, make_split, with_leakage_checks
 
 STATIONS = 60
 FEATURES = ["temperature", "wind", "traffic"]
@@ -72,7 +72,8 @@ schedule = dg.build_schedule_from_partitioned_job(job, default_status=dg.Default
 
 defs = dg.Definitions(
     assets=[readings, daily_split, pm25_model],
-    asset_checks=[*build_gx_checks(readings, plausible), *build_leakage_checks(daily_split, policy)],
+    asset_checks=build_gx_checks(readings, plausible),
     jobs=[job],
     schedules=[schedule],
 )
+defs = with_leakage_checks(defs, daily_split, policy)

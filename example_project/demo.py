@@ -46,6 +46,12 @@ def main() -> int:
         failures, trained = show(watch, "random_split", "random_model")
         honest = [show(watch, "subject_split", "subject_model")]
 
+        print("\nMaterializing random_model by itself ...", flush=True)
+        by_hand = run(instance, "smartwatch", asset_selection=[dg.AssetKey("random_model")])
+        trained |= by_hand.success
+        for failure in by_hand.get_step_failure_events():
+            say(" ".join(failure.step_failure_data.error.message.splitlines()[:2]).partition(": ")[2])
+
         print("\nRunning the air-quality pipeline for yesterday ...", flush=True)
         air = run(instance, "air_quality", partition_key=days.get_last_partition_key())
         honest.append(show(air, "daily_split", "pm25_model"))

@@ -10,7 +10,7 @@ import dagster as dg
 import numpy as np
 import pandas as pd
 
-from sensorleak_dagster import Policy, build_leakage_checks, make_split
+from sensorleak_dagster import Policy, make_split, with_leakage_checks
 
 SAMPLES_PER_SECOND, WINDOW, STRIDE = 50, 100, 50
 HISTORY = Path(os.environ.get("DAGSTER_HOME", ".dagster_home"), "leakage_history")
@@ -65,7 +65,7 @@ def subject_split(windows: pd.DataFrame) -> pd.DataFrame:
 
 @dg.asset(group_name="smartwatch")
 def random_model(random_split: pd.DataFrame) -> dg.MaterializeResult:
-    """Never trains, because the checks on its split block it."""
+    """Never trains, however it is started, because its split leaks."""
     return fit_and_score(random_split)
 
 
@@ -86,9 +86,7 @@ def fit_and_score(table: pd.DataFrame) -> dg.MaterializeResult:
 
 defs = dg.Definitions(
     assets=[windows, random_split, subject_split, random_model, subject_model],
-    asset_checks=[
-        *build_leakage_checks(random_split, policy, history=HISTORY),
-        *build_leakage_checks(subject_split, policy),
-    ],
     jobs=[dg.define_asset_job("smartwatch", dg.AssetSelection.groups("smartwatch"))],
 )
+defs = with_leakage_checks(defs, random_split, policy, history=HISTORY)
+defs = with_leakage_checks(defs, subject_split, policy)

@@ -1,9 +1,10 @@
 """Refusing to start a step that would read a split which its checks have not cleared."""
 
+import time
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 import dagster as dg
 
@@ -15,6 +16,8 @@ from sensorleak_dagster.orchestration.records import AuditRecord, Part, audit_re
 from sensorleak_dagster.wording import listing
 
 _MOST_REASONS = 5
+# A backfill or a sensor starts a consumer as soon as its split exists, while another run may still be auditing that.
+_LONGEST_WAIT_S, _POLL_S = 120, 1
 
 
 def require_leakage_passed(context: dg.AssetExecutionContext | dg.OpExecutionContext, *splits: AssetLike) -> None:
@@ -36,19 +39,18 @@ def require_leakage_passed(context: dg.AssetExecutionContext | dg.OpExecutionCon
         _refuse([f"It does not depend on {_names(unread)}. Correct the key, or add it to `deps`."])
     if not required:
         _refuse([f"None of its dependencies has been audited. Run the leakage checks on {_names(parents) or 'one'}."])
-    _refuse(_Guard(step, graph, required).reasons())
+    _Guard(step, graph, required).enforce()
 
 
 def guard_step(step: Any) -> None:
     """Called before every step. It does nothing unless `with_leakage_checks` marked something upstream."""
     graph = internals.graph_of(step)
     required = {split for key in internals.built_by(step) for split in marked_splits(graph, key)}
-    _refuse(_Guard(step, graph, required).reasons())
+    _Guard(step, graph, required).enforce()
 
 
-def _refuse(reasons: Iterable[str]) -> None:
-    if shown := list(islice(reasons, _MOST_REASONS)):
-        raise dg.Failure("\n".join(["Not run, to keep it from reading a leaky split.", *shown]), allow_retries=False)
+def _refuse(reasons: Iterable[str]) -> NoReturn:
+    raise dg.Failure("\n".join(["Not run, to keep it from reading a leaky split.", *reasons]), allow_retries=False)
 
 
 def _names(keys: Iterable[dg.AssetKey]) -> str:
@@ -62,13 +64,25 @@ class _Guard:
         self.step, self.graph, self.required, self.instance = step, graph, required, step.instance
         self.building = internals.built_by(step)
         self.visited: set[tuple[object, ...]] = set()
+        self.unaudited: set[dg.AssetKey] = set()
+        # Kept while waiting: the step's inputs are loaded already, so an audit of newer data does not clear them.
         self.version = cache(lambda part, before: part.version(self.instance, before))
         self.delivered = cache(lambda key: delivered_parts(self.instance, key))
         self.audited = cache(lambda key: audited_parts(self.instance, key))
         self.checks = cache(lambda key, reader: checks_awaited_by(graph, key, reader, required=key in required))
         self.matters = cache(self._follows_an_audit)
 
-    def reasons(self) -> Iterator[str]:
+    def enforce(self) -> None:
+        deadline, audit_to_come = time.monotonic() + _LONGEST_WAIT_S, True
+        while reasons := list(islice(self._reasons(), _MOST_REASONS)):
+            if not (self.unaudited and audit_to_come):
+                _refuse(reasons)
+            # An audit that is no longer running may have ended just now, so there is one more look either way.
+            audit_to_come = time.monotonic() < deadline and internals.is_being_checked(self.step, self.unaudited)
+            time.sleep(_POLL_S if audit_to_come else 0)
+            self.visited, self.unaudited = set(), set()
+
+    def _reasons(self) -> Iterator[str]:
         """Why the step must not run, each with what to do."""
         for key in sorted(self.building):
             if any(map(self.matters, self.graph.get(key).parent_keys)):
@@ -131,12 +145,14 @@ class _Guard:
             waiting = set(record.blocking) if waiting is None else waiting
             if answered := sorted(waiting & record.problems.keys()):
                 if changed := self._changed(record, None):
+                    self.unaudited.add(changed.key)
                     yield f"{changed} has changed since {part} was audited. {rerun}"
                     return
                 yield from _problems(part, record, answered)
             waiting -= set(answered)
             if not waiting:
                 return
+        self.unaudited.add(part.key)
         unexamined = f"examined by {listing(sorted(waiting))}" if waiting else "audited"
         yield f"The latest data of {part} has not been {unexamined}. {rerun}"
 
@@ -149,8 +165,8 @@ class _Guard:
                 waiting -= set(answered)
                 leaks = [check for check in answered if (problem := record.problems[check]) and problem.leak]
                 stale = _names(filter(None, [built.asset_key]))
-                for problem in _problems(part, record, leaks):
-                    yield f"{problem} Then materialize {stale} again, as it was built from that data."
+                for reason in _problems(part, record, leaks):
+                    yield f"{reason} Then materialize {stale} again, as it was built from that data."
             if not waiting:
                 return
 

@@ -47,8 +47,9 @@ _NEEDED_BY_THE_GUARD = {
     "dagster._core.definitions.assets.graph.asset_graph:AssetGraph": (
         "source_asset_graph get_check_spec get_ancestor_asset_keys get_parent_partition_keys_for_child"
     ),
-    "dagster:DagsterInstance": "get_latest_storage_id_by_partition",
+    "dagster:DagsterInstance": "get_latest_storage_id_by_partition get_run_ids all_logs",
     "dagster:AssetsDefinition": "get_attributes_dict",
+    "dagster:AssetKey": "to_escaped_user_string from_escaped_user_string",
     "dagster:OpDefinition": "get_resource_requirements",
 }
 
@@ -177,6 +178,19 @@ def will_execute(context: Context, key: dg.AssetKey | dg.AssetCheckKey) -> bool:
         return False
     step = str(context.job_def.asset_layer.get_op_output_handle(key).node_handle)
     return steps is None or step in steps
+
+
+def is_being_checked(step: StepExecutionContext, keys: Collection[dg.AssetKey]) -> bool:
+    """Whether another run that has started still owes a result on one of the assets."""
+
+    def checks(run_id: str, event: dg.DagsterEventType) -> set[dg.AssetCheckKey]:
+        logged: Any = [entry.get_dagster_event().event_specific_data for entry in step.instance.all_logs(run_id, event)]
+        return {each.asset_check_key for each in logged if each.asset_key in keys}
+
+    kinds = dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED, dg.DagsterEventType.ASSET_CHECK_EVALUATION
+    started = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED])
+    others = set(step.instance.get_run_ids(started)) - {step.run_id}
+    return any(checks(run_id, kinds[0]) - checks(run_id, kinds[1]) for run_id in others)
 
 
 def stored_value(instance: dg.DagsterInstance, key: str) -> str | None:

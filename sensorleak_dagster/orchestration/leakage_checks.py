@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote_plus
+from urllib.parse import quote_plus, urlsplit
 from zlib import crc32
 
 import dagster as dg
@@ -19,7 +18,9 @@ from sensorleak_dagster.orchestration.results import CheckResult, check_result
 from sensorleak_dagster.orchestration.step import Declared, build_check_step
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.report import Report
+from sensorleak_dagster.storage import explaining, open_location, replacing
 from sensorleak_dagster.verdict import CRASHES, run_checks, unchecked
+from sensorleak_dagster.wording import cause
 
 
 def build_leakage_checks(
@@ -37,6 +38,8 @@ def build_leakage_checks(
 ) -> Sequence[dg.AssetChecksDefinition]:
     """Asset checks that audit a split whenever any part of it is materialized.
 
+    They block consumers only within their own run. `with_leakage_checks` guards them in every run.
+
     Args:
         splits: An asset with a split column, a mapping from split label to asset, or a `multi_asset` of splits.
         policy: The roles of the columns, and what the model must generalize to.
@@ -48,7 +51,7 @@ def build_leakage_checks(
         model: The estimator for the checks that fit one.
         history: A folder, an object-store URL or a `History`. It switches on `rewritten_history` and `split_churn`.
         scored_by: The asset that scores a model on the last split. It switches on `holdout_reuse`.
-        report_dir: A folder in which each audit leaves an HTML report.
+        report_dir: A folder or an object-store URL in which each audit leaves an HTML report.
 
     Raises:
         LeakageInputError: The arguments do not fit each other or the assets.
@@ -84,11 +87,20 @@ def _findings(dataset: Dataset, data: Splits, checks: Sequence[Check], watch: Hi
 
 def _write_report(report: Report, dataset: Dataset, folder: str | os.PathLike[str]) -> dict[str, Any]:
     """Gives the metadata that points to the page."""
+    from sensorleak_dagster.render.html import render
+
     context = dataset.context
     name = quote_plus(" ".join(filter(None, [context.op_def.name, dataset.partition])))
     try:
-        page = report.to_html(Path(folder, context.run.run_id, f"{name}.html"), title=dataset.name)
-    except CRASHES:
-        context.log.exception("The report could not be written.")
+        page = render("page.html", report=report, title=dataset.name)
+        with explaining("Cannot write to `report_dir`"):
+            files, path = open_location(folder)
+            path = f"{path}/{context.run.run_id}/{name}.html"
+            with replacing(files, path) as stream:
+                stream.write(page.encode(errors="replace"))
+    except CRASHES as error:
+        # No traceback, since that may show the secret in a URL.
+        context.log.error(f"The report could not be written: {cause(error)}")
         return {}
-    return {"report": dg.MetadataValue.path(page)}
+    scheme = "" if files.type_name == "local" else f"{urlsplit(os.fspath(folder)).scheme}://"
+    return {"report": dg.MetadataValue.path(scheme + path)}

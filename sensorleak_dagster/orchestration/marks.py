@@ -14,16 +14,16 @@ GUARDS = "sensorleak/guards"
 GUARDED_BY = "sensorleak/guarded_by"
 
 
-def as_metadata(keys: Iterable[dg.AssetKey]) -> list[list[str]]:
-    return [list(key.path) for key in sorted(keys)]
+def as_metadata(keys: Iterable[dg.AssetKey]) -> list[str]:
+    return [key.to_escaped_user_string() for key in sorted(keys)]
 
 
 def examined_by(check: dg.AssetCheckSpec) -> list[dg.AssetKey]:
-    return [dg.AssetKey(path) for path in check.metadata.get(EXAMINES, ())]
+    return [dg.AssetKey.from_escaped_user_string(name) for name in check.metadata.get(EXAMINES, ())]
 
 
 def marked_splits(graph: Graph, consumer: dg.AssetKey) -> list[dg.AssetKey]:
-    return [dg.AssetKey(path) for path in graph.get(consumer).metadata.get(GUARDED_BY, ())]
+    return [dg.AssetKey.from_escaped_user_string(name) for name in graph.get(consumer).metadata.get(GUARDED_BY, ())]
 
 
 def blocking_checks(graph: Graph, key: dg.AssetKey) -> list[dg.AssetCheckSpec]:

@@ -113,4 +113,4 @@ def _observations(instance: dg.DagsterInstance, wanted: dg.AssetRecordsFilter) -
     page = None
     while page is None or page.has_more:
         page = instance.fetch_observations(wanted, limit=_PAGE, cursor=page.cursor if page else None)
-        yield from (record.asset_observation for record in page.records)
+        yield from filter(None, (record.asset_observation for record in page.records))

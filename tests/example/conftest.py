@@ -67,13 +67,16 @@ class Server:
 
 @pytest.fixture(scope="package")
 def server(environment, demo):
-    """The real webserver and daemon."""
+    """The real webserver and daemon, with a second code location beside the example."""
     home = environment["DAGSTER_HOME"]
     start_schedule_before_midnight(home)
+    with dg.DagsterInstance.from_config(home) as instance:
+        instance.report_runless_asset_event(dg.AssetMaterialization("delivery", partition="2025-01-02"))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     log = Path(home) / "server.log"
-    command = ["dagster", "dev", "--workspace", "workspace.yaml", "--host", "127.0.0.1", "--port", str(port)]
+    workspaces = ["--workspace", "workspace.yaml", "--workspace", "tests/example/other_team.yaml"]
+    command = ["dagster", "dev", *workspaces, "--host", "127.0.0.1", "--port", str(port)]
     with log.open("w") as output:
         process = subprocess.Popen(
             command, cwd=ROOT, env=environment, stdout=output, stderr=output, start_new_session=True

@@ -67,16 +67,19 @@ def materialize(defs, selection, **options):
     return Run(dg.materialize([*defs.assets, *defs.asset_checks], selection=selection, raise_on_error=False, **options))
 
 
-def test_yaml_blocks_the_model_on_a_leak(project, monkeypatch):
+def test_yaml_blocks_the_model_on_a_leak(project, location, monkeypatch):
     monkeypatch.setenv("ENTITY", "sensor")
     defs = project.load("""
         splits: {train: data/train, test: data/test}
         policy: {entity: "{{ env.ENTITY }}", generalize_to: new_entities}
         checks: [entity_overlap]
     """)
-    run = materialize(defs, ["data/train", "data/test", "model"])
+    run = materialize(defs, ["data/train", "data/test", "model"], instance=location.instance)
     assert run.statuses == {"data/train": "leak", "data/test": "leak"}
     assert "model" not in run.built
+    assert not defs.sensors, "no asset is external"
+    by_hand = materialize(defs, ["model"], instance=location.instance)
+    assert (by_hand.built, "is also in train" in by_hand.errors) == (set(), True)
 
 
 def test_dagsters_context_for_tests_imports_nothing_from_the_working_directory(location, tmp_path, monkeypatch):

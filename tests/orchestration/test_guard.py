@@ -1,7 +1,13 @@
 """Which consumers the guard holds back, and which it must let run."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+from time import monotonic, sleep
+from types import SimpleNamespace
+
 import dagster as dg
 import pytest
+from dagster._core.definitions.reconstruct import ReconstructableRepository
 from dagster._core.execution.plan import execute_step
 from sklearn.preprocessing import StandardScaler
 
@@ -13,8 +19,9 @@ from sensorleak_dagster import (
     require_leakage_passed,
     with_leakage_checks,
 )
-from tests.replay import test_causality
+from sensorleak_dagster.orchestration import guard
 from tests.orchestration.support import CHECK, POLICY, Run, consumer, entity_checks, labelled, readings, source
+from tests.replay import test_causality
 
 DAYS = dg.DailyPartitionsDefinition("2024-01-01", end_date="2024-01-05")
 MONDAY, TUESDAY, WEDNESDAY, THURSDAY = DAYS.get_partition_keys()
@@ -150,6 +157,27 @@ def test_each_blocking_check_must_have_run_and_none_crashed(location):
     assert "Cannot load `windows`" in location.run("model").errors
 
 
+@pytest.mark.parametrize(("held_out", "built"), [("cd", {"model"}), ("bc", set())])
+def test_a_consumer_waits_for_an_audit_in_another_run(location, monkeypatch, held_out, built):
+    auditing, waiting = Event(), Event()
+
+    def load():
+        auditing.set()
+        assert waiting.wait(60)
+        return labelled("ab", held_out)
+
+    monkeypatch.setattr(
+        guard, "time", SimpleNamespace(monotonic=monotonic, sleep=lambda _: waiting.set() or sleep(0.1))
+    )
+    location.guard([consumer(name="windows"), consumer("windows")], "windows", load=load)
+    with dg.instance_for_test() as location.instance, ThreadPoolExecutor() as threads:
+        audit = threads.submit(location.run, "windows")
+        assert auditing.wait(60)
+        model = location.run("model")
+        assert audit.result().built == {"windows"}
+    assert (model.built, LEAK in model.errors) == (built, not built)
+
+
 def test_a_consumer_waits_for_the_partitions_that_it_reads_and_no_others(location):
     held_out = {MONDAY: "bc", TUESDAY: "cd", WEDNESDAY: "cd"}
 
@@ -242,8 +270,6 @@ def leaky_project():
 
 
 def test_a_step_in_a_process_of_its_own_and_a_job_of_plain_ops():
-    from dagster._core.definitions.reconstruct import ReconstructableRepository
-
     project = ReconstructableRepository.for_module(__name__, "leaky_project")
     with dg.instance_for_test() as instance:
         everything = leaky_project().resolve_implicit_global_asset_job_def()

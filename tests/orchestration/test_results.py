@@ -112,6 +112,30 @@ def test_a_result_points_to_its_report_and_survives_one_that_cannot_be_written(l
     assert location.run().statuses == {"windows": "leak"}
 
 
+def test_a_report_is_written_to_a_url(location, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    windows = dg.asset(name="windows")(lambda: labelled("ab", "bc"))
+    location.define([windows], entity_checks(windows, report_dir=(tmp_path / "my reports").as_uri()))
+    [result] = location.run().results
+    [page] = tmp_path.rglob("*.html")
+    assert (page.parents[1].name, str(page)) == ("my reports", result.metadata["report"].value)
+    assert "1 of 2 test ids" in page.read_text()
+
+
+@pytest.mark.parametrize(
+    ("column", "shown"),
+    [("sensor_id", "“sensor_id”"), ("![x](x.png)", "`![x](x.png)`"), ("_a_", "`_a_`"), ("www.a.b", "`www.a.b`")],
+)
+def test_a_partitioned_result_is_plain_text_in_which_no_name_is_live(location, column, shown):
+    table = labelled("ab", "bc").rename(columns={"sensor": column})
+    windows = dg.asset(name="windows", partitions_def=dg.StaticPartitionsDefinition(["north"]))(lambda: table)
+    location.define([windows], entity_checks(windows, POLICY.replace(entity=column)))
+    [result] = location.run(partition_key="north").results
+    assert result.description.startswith(f"1 of 2 test ids in {shown} is also in train (1 of 2 test rows). Remedy: ")
+    assert not any(mark in result.description for mark in ("\\", "**", "data:"))
+    assert "](data:image/" in result.metadata["picture"].value
+
+
 def job_in_processes():
     sensors = {"train": "ab", "test": "bc"}
     splits = {name: source(name, sensors) for name in sensors}
