@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
-from urllib.parse import quote_plus, urlsplit
+from urllib.parse import quote, quote_plus, urlsplit
 from zlib import crc32
 
 import dagster as dg
@@ -18,7 +19,7 @@ from sensorleak_dagster.orchestration.results import CheckResult, check_result
 from sensorleak_dagster.orchestration.step import Declared, build_check_step
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.report import Report
-from sensorleak_dagster.storage import explaining, open_location, replacing
+from sensorleak_dagster.storage import is_url
 from sensorleak_dagster.verdict import CRASHES, run_checks, unchecked
 from sensorleak_dagster.wording import cause
 
@@ -87,20 +88,16 @@ def _findings(dataset: Dataset, data: Splits, checks: Sequence[Check], watch: Hi
 
 def _write_report(report: Report, dataset: Dataset, folder: str | os.PathLike[str]) -> dict[str, Any]:
     """Gives the metadata that points to the page."""
-    from sensorleak_dagster.render.html import render
-
     context = dataset.context
-    name = quote_plus(" ".join(filter(None, [context.op_def.name, dataset.partition])))
+    name = f"{context.run.run_id}/{quote_plus(' '.join(filter(None, [context.op_def.name, dataset.partition])))}.html"
     try:
-        page = render("page.html", report=report, title=dataset.name)
-        with explaining("Cannot write to `report_dir`"):
-            files, path = open_location(folder)
-            path = f"{path}/{context.run.run_id}/{name}.html"
-            with replacing(files, path) as stream:
-                stream.write(page.encode(errors="replace"))
+        url = urlsplit(os.fspath(folder)) if is_url(folder) else None
+        # The query of a URL holds the store's settings, and must stay at its end.
+        path = url._replace(path=f"{url.path.rstrip('/')}/{quote(name)}").geturl() if url else Path(folder, name)
+        page = report.to_html(path, title=dataset.name)
     except CRASHES as error:
         # No traceback, since that may show the secret in a URL.
         context.log.error(f"The report could not be written: {cause(error)}")
         return {}
-    scheme = "" if files.type_name == "local" else f"{urlsplit(os.fspath(folder)).scheme}://"
-    return {"report": dg.MetadataValue.path(scheme + path)}
+    remote = url and url.scheme != "file" and f"{url.scheme}://{page.as_posix()}"
+    return {"report": dg.MetadataValue.path(remote or page)}

@@ -86,6 +86,7 @@ def test_pressing_materialize_on_the_leaky_model_is_refused(page, server, tmp_pa
 
 
 def test_a_day_of_a_partitioned_check_shows_its_result(page, server, tmp_path):
+    server.wait_for(lambda: server.query(SCHEDULED_RUNS)["runsOrError"]["results"])
     visit(page, f"{server.url}/assets/daily_split?view=checks&checkDetail=temporal_order")
     expect(page.get_by_text("Latest execution")).to_be_visible(timeout=120_000)
     page.get_by_role("tab", name="Partitions").last.click()
