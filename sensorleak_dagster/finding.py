@@ -1,5 +1,6 @@
 """The verdict of one check."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from sensorleak_dagster.charts import Chart
 from sensorleak_dagster.errors import LeakageInputError
-from sensorleak_dagster.policy import Severity
+from sensorleak_dagster.policy import COLUMN_CHECKS, Severity
 from sensorleak_dagster.wording import original
 
 if TYPE_CHECKING:
@@ -37,13 +38,16 @@ class Coverage:
 class Cure:
     """A remedy in parts, so that each front end can name its own commands.
 
-    `resplit` if a new split follows the `advice`, which must then meet `goal`. `field` is the policy field to set.
+    `resplit` if a new split follows the `advice`, which must then meet `goal`. `drop` if the finding's columns can be
+    taken out instead. `field` is the policy field to set, and `settings` holds the values where they are known.
     """
 
     advice: str = ""
     resplit: bool = False
     goal: str | None = None
     field: str | None = None
+    drop: bool = False
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __str__(self) -> str:
         goal = f' with the goal "{self.goal}"' if self.goal else ""
@@ -79,6 +83,14 @@ class Finding:
     @property
     def passed(self) -> bool:
         return self.status in ("clean", "allowed")
+
+    @property
+    def acceptance(self) -> dict[str, Any] | None:
+        """The entry of `Policy(accepted=…)` that would accept this leak, and no worse one, once it has a reason."""
+        if self.status != "leak":
+            return None
+        scope = {"columns": self.columns} if self.check in COLUMN_CHECKS else {"rows": self.affected_rows}
+        return {"check": self.check, **scope, "reason": ""}
 
     def details(self, limit: int | None = None) -> "pd.DataFrame":
         """The whole evidence, or `limit` rows of it, computed now from the audited data."""

@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from datetime import timedelta
+from datetime import date, timedelta
+from importlib import import_module
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
@@ -31,6 +32,11 @@ CHECK_NAMES = (
     *("target_leakage", "pooled_preprocessing", "future_features"),
     *("score_gap", "permutation_test", "check_fitted", "check_causality", "check_search"),
     *("rewritten_history", "split_churn", "holdout_reuse"),
+)
+# The findings of these checks are about columns. Those of the others are about rows.
+COLUMN_CHECKS = (
+    *("target_leakage", "pooled_preprocessing", "future_features", "late_features"),
+    *("check_fitted", "check_causality", "pipeline_replay", "rewritten_history"),
 )
 _SINGLE_COLUMNS = ("time", "lat", "lon", "window_start", "window_end", "batch", "file")
 _COLUMN_LISTS = ("stream", "features", "ignore", "row_id")
@@ -81,6 +87,7 @@ class Policy:
     max_scorings: int = 3
     severities: Mapping[str, Severity] | None = None
     tolerances: Mapping[str, float] | None = None
+    accepted: Sequence[Mapping[str, Any]] | None = None
     on_missing: Literal["unchecked", "skip"] = "unchecked"
 
     def __new__(cls, **given: Any) -> Self:
@@ -98,7 +105,11 @@ class Policy:
         self._validate_overrides()
 
     def __repr__(self) -> str:
-        return f"Policy({', '.join(f'{name}={value!r}' for name, value in self.to_dict().items())})"
+        given = {name: f"{name}={value!r}" for name, value in self.to_dict().items()}
+        if not self.reasons:
+            return f"Policy({', '.join(given.values())})"
+        lines = (f"    {text},  # {self.reasons.get(name, 'given')}\n" for name, text in given.items())
+        return f"Policy(\n{''.join(lines)})"
 
     @classmethod
     def from_file(cls, path: str | Path, /, **changes: Any) -> Self:
@@ -112,6 +123,22 @@ class Policy:
         if not isinstance(given, dict):
             raise LeakageInputError(f"{quote(path)} must map policy fields to values, as in `time: timestamp`.")
         return cls(**{str(name): value for name, value in given.items()} | changes)
+
+    @classmethod
+    def suggest(cls, data: Any, /, **known: Any) -> "Policy":
+        """A policy for `data`, with the likeliest column for each role that is not `known`. `reasons` says why."""
+        # By name, since everything that reads data imports this module.
+        return import_module("sensorleak_dagster.inferring").suggest_policy(data, cls(**known))
+
+    @property
+    def reasons(self) -> Mapping[str, str]:
+        """For a suggested policy, each guessed field → the reason for it."""
+        return vars(self).get("_reasons", {})
+
+    def with_reasons(self, reasons: Mapping[str, str]) -> Self:
+        explained = self.replace()
+        object.__setattr__(explained, "_reasons", dict(reasons))
+        return explained
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that differ from their defaults, as plain JSON. `Policy(**that)` is equal."""
@@ -182,6 +209,8 @@ class Policy:
         forms["generalize_to"] = forms.get("generalize_to") or None
         if self.order is not None:
             forms["order"] = tuple(plain_value(_as_tuple(self.order)))
+        entries = [self.accepted] if isinstance(self.accepted, Mapping) else _as_tuple(self.accepted)
+        forms["accepted"] = tuple(map(_accepted_entry, entries)) or None
         for name in ("known_at", "severities", "tolerances"):
             mapping = getattr(self, name) or {}
             if not isinstance(mapping, Mapping):
@@ -238,6 +267,35 @@ def require_policy(policy: object) -> Policy:
     if not isinstance(policy, Policy):
         raise LeakageInputError(f"The policy must be a `Policy`, not {quote(type(policy).__name__)}.")
     return policy
+
+
+def _accepted_entry(given: object) -> Mapping[str, Any]:
+    example = '{"check": "target_leakage", "columns": ["fee"], "reason": "…"}'
+    if not isinstance(given, Mapping):
+        raise LeakageInputError(
+            f"`accepted` lists entries such as {quote(example, 99)}, not {quote(given)}.", "accepted"
+        )
+    entry = {key: value for key, value in given.items() if value is not None}
+    for key in entry:
+        _choice("accepted", key, ("check", "columns", "rows", "reason", "until"))
+    _choice("accepted", entry.get("check"), CHECK_NAMES)
+    about = f"The entry for `{entry['check']}` in `accepted`"
+    if not (isinstance(entry.get("reason"), str) and entry["reason"].strip()):
+        raise LeakageInputError(f"{about} needs a `reason`.", "accepted")
+    if "columns" in entry:
+        entry["columns"] = _names("accepted", entry["columns"])
+    if "rows" in entry:
+        entry["rows"] = _number("accepted", entry["rows"])
+    # Without either, it would hide every later finding of its check.
+    if not entry.get("columns") and ("rows" not in entry or entry["check"] in COLUMN_CHECKS):
+        needs = "its `columns`" if entry["check"] in COLUMN_CHECKS else "`rows`, the largest count to accept"
+        raise LeakageInputError(f"{about} needs {needs}.", "accepted")
+    if "until" in entry:
+        try:
+            entry["until"] = date.fromisoformat(str(entry["until"])[:10]).isoformat()
+        except ValueError as error:
+            raise LeakageInputError(f"{about} needs `until` as a date such as 2027-06-30.", "accepted") from error
+    return _ReadOnlyDict(entry)
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from sensorleak_dagster.errors import suggest
 from sensorleak_dagster.finding import Finding
+from sensorleak_dagster.next_steps import NextStep, next_steps
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.render.text import report_text
 
@@ -24,6 +25,11 @@ class Report:
     def passed(self) -> bool:
         """True only if every check examined the data and found nothing that the policy forbids."""
         return all(finding.passed for finding in self.findings)
+
+    @property
+    def next_steps(self) -> list[NextStep]:
+        """The failed findings grouped by their cure, worst first."""
+        return next_steps(self.findings, self.policy)
 
     def __getitem__(self, check: str) -> Finding:
         for finding in self.findings:
@@ -67,4 +73,4 @@ class Report:
         return render("report.html", report=self)
 
     def __repr__(self) -> str:
-        return report_text(self.findings, self.not_run, self.notes)
+        return report_text(self.findings, self.next_steps, self.not_run, self.notes)

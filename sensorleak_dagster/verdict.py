@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import date
 from numbers import Integral
 
 from polars.exceptions import PanicException
@@ -16,7 +17,7 @@ from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import EVIDENCE_ROWS, Coverage, Cure, Finding, Status, plain_cell
 from sensorleak_dagster.policy import Policy, Severity
-from sensorleak_dagster.wording import cause, count, listing, verb
+from sensorleak_dagster.wording import cause, count, listing, quote, verb
 
 logger = logging.getLogger("sensorleak_dagster")
 # A panic inside Polars is not an `Exception`.
@@ -58,10 +59,15 @@ def judge(check: Check, seen: Measurement, splits: Splits) -> Finding:
     looks_back = check.looks_back and _is_forecast(splits)
     exemption = check.exemption(policy) or (_FORECAST_WITH_HORIZON if looks_back and policy.horizon else None)
     doubt = _doubt(seen, policy)
-    excuse = seen.excuse or _within_tolerance(check, seen, splits)
+    blamed = list(dict.fromkeys(map(splits.given_name, seen.columns)))
+    acceptance, beyond = _acceptance(check, seen, blamed, policy) if seen.found else (None, None)
+    excuse = seen.excuse or _within_tolerance(check, seen, splits) or acceptance
     remarks = [_sample_remark(seen, coverage, splits), _missing_remark(seen, policy), seen.doubt]
     remarks.append(gap.sentence if gap else None)
-    severity, cure = check.severity(policy), seen.cure or Cure(check.remedy, check.resplits, check.goal)
+    severity, cure = (
+        check.severity(policy),
+        seen.cure or Cure(check.remedy, check.resplits, check.goal, drop=check.drops),
+    )
     columns = seen.columns if seen.found else seen.missing.columns
 
     status: Status
@@ -71,6 +77,7 @@ def judge(check: Check, seen: Measurement, splits: Splits) -> Finding:
         remarks.append(exemption)
     elif seen.found and not excuse:
         status = "leak"
+        remarks.append(beyond)
         reason = _reason_to_only_warn(check, seen, looks_back)
         # Rows that were not examined may hold a worse leak, which must not be reported more mildly.
         if not doubt and (reason or not seen.proven):
@@ -142,6 +149,35 @@ def _within_tolerance(check: Check, seen: Measurement, splits: Splits) -> str | 
     examined = (affected.out_of or splits.heldout_rows - seen.missing.heldout_rows) * affected.seen_share
     tolerated = affected.rows > 0 and min(affected.rows / max(examined, 1), 1) <= tolerance
     return f"That is within the tolerance of {tolerance * 100:g}%." if tolerated else None
+
+
+def _acceptance(check: Check, seen: Measurement, blamed: list[str], policy: Policy) -> tuple[str | None, str | None]:
+    """A sentence on why the policy has accepted this leak; or else one on how it goes beyond what was accepted."""
+    entries = [entry for entry in policy.accepted or () if entry["check"] == check.name]
+    current = [entry for entry in entries if entry.get("until", "9") >= date.today().isoformat()]
+    fitting = [entry for entry in current if seen.affected.rows <= entry.get("rows", math.inf)]
+    if not fitting:
+        if current:
+            return None, f"That is more than the {count(max(entry['rows'] for entry in current), 'row')} accepted."
+        return None, f"Its acceptance ended on {max(entry['until'] for entry in entries)}." if entries else None
+    if new := [column for column in blamed if not any(column in entry.get("columns", blamed) for entry in fitting)]:
+        return None, f"Not yet accepted: {listing(new)}."
+    used = [entry for entry in fitting if not set(entry.get("columns", blamed)).isdisjoint(blamed)] or fitting
+    sentences = (
+        f"Accepted{' until ' + entry['until'] if 'until' in entry else ''}: {quote(entry['reason'], 300)}."
+        for entry in used
+    )
+    return " ".join(sentences), None
+
+
+def with_guessed_role(finding: Finding, *, shown_by_values: bool) -> Finding:
+    """A finding that rests on a guessed role fails only where the values bear it out, and then only warns."""
+    if finding.passed:
+        return replace(finding, severity="warn")
+    if shown_by_values:
+        return replace(finding, severity="warn", summary=f"{finding.summary} The role was inferred.")
+    remark = "This is allowed, as the role was inferred and the values do not show that it matters."
+    return replace(finding, status="allowed", severity="warn", summary=f"{finding.summary} {remark}")
 
 
 def _reason_to_only_warn(check: Check, seen: Measurement, looks_back: bool) -> str | None:

@@ -86,6 +86,8 @@ class Check(ABC):
     remedy: ClassVar[str]
     # Whether a new split is the cure. `remedy` then ends without a full stop, and each front end names its command.
     resplits: ClassVar[bool] = False
+    # Whether taking the guilty columns out of the model is a cure.
+    drops: ClassVar[bool] = False
     # The class name of its GX expectation, which users' stored suites depend on.
     expectation: ClassVar[str]
     # The policy fields that it cannot run without.

@@ -82,38 +82,57 @@ def audit(
     """Examine a split for leaks.
 
     Give one file with a split column, or one file for each split, earliest first. LABEL=FILE names a file's split.
+    With no policy and no flag for one, the roles are inferred.
     The exit status is 0 if all checks passed, 1 for a leak, and 2 if something could not be checked.
 
     \b
+      sensorleak audit train.csv test.csv
       sensorleak audit readings.csv --time timestamp --entity sensor_id
       sensorleak audit train.parquet test.parquet --policy policy.yaml --html report.html
     """
     from sensorleak_dagster.cli.audit_files import audit_files
 
+    policy = policy_from(flags) if any(value is not None for value in flags.values()) else None
     report = audit_files(
-        files, policy_from(flags), checks, policy_file=flags["policy"], json_path=json_path, html=html, export=export
+        files, policy, checks, policy_file=flags["policy"], json_path=json_path, html=html, export=export
     )
     leaks = any(finding.status == "leak" for finding in report.findings)
     sys.exit(PASSED if report.passed else LEAK if leaks else COULD_NOT_CHECK)
 
 
 @main.command()
-@click.argument("source", metavar="FILE")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @click.option("-o", "--output", type=_OUTPUT, required=True, help="The CSV, TSV, Parquet or Feather file to write.")
 @click.option("--test-size", default=0.2, show_default=True, help="The share of rows to hold out for the test.")
 @click.option("--val-size", default=0.0, show_default=True, help="The share of rows for validation.")
 @click.option("--stable", is_flag=True, help="Keep each row on its side as the table grows.")
 @click.option("--seed", default=0, show_default=True, help="Another seed gives another split.")
 @policy_options
-def split(source: str, output: Path, test_size: float, val_size: float, stable: bool, seed: int, **flags: Any) -> None:
-    """Write a copy of FILE with a split column that obeys the policy.
+def split(
+    files: tuple[str, ...], output: Path, test_size: float, val_size: float, stable: bool, seed: int, **flags: Any
+) -> None:
+    """Write a copy of FILE with a split column that obeys the policy. Several files are pooled and split anew.
 
     \b
       sensorleak split readings.csv -o split.csv --entity sensor_id
     """
     from sensorleak_dagster.cli.split_file import split_file
 
-    split_file(source, output, policy_from(flags), test_size=test_size, val_size=val_size, stable=stable, seed=seed)
+    split_file(files, output, policy_from(flags), test_size=test_size, val_size=val_size, stable=stable, seed=seed)
+
+
+@main.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@policy_options
+def init(files: tuple[str, ...], **flags: Any) -> None:
+    """Print a proposed policy as YAML, with the reason for each role. Flags state what is known already.
+
+    \b
+      sensorleak init readings.csv > policy.yaml
+    """
+    from sensorleak_dagster.cli.init_policy import policy_yaml
+
+    click.echo(policy_yaml(files, policy_from(flags)))
 
 
 @main.command()

@@ -5,25 +5,24 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from sensorleak_dagster.auditing import choose_checks
+from sensorleak_dagster.auditing import Audit
 from sensorleak_dagster.cli.export import FIRST_COLUMNS, export_leaks
-from sensorleak_dagster.cli.likely_columns import likely_columns
 from sensorleak_dagster.cli.options import STANDARD_OUTPUT
 from sensorleak_dagster.cli.outputs import require_safe, writing
 from sensorleak_dagster.cli.terminal import progress, say, sentence, show_report
+from sensorleak_dagster.dataset.guessing import guesses
 from sensorleak_dagster.dataset.layout import USUAL_LABELS
 from sensorleak_dagster.dataset.sides import BY_POSITION
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.report import Report
-from sensorleak_dagster.verdict import run_checks
 from sensorleak_dagster.wording import count, quote
 
 
 def audit_files(
     files: Sequence[str],
-    policy: Policy,
+    policy: Policy | None,
     names: list[str] | None,
     *,
     policy_file: str | None,
@@ -31,7 +30,7 @@ def audit_files(
     html: Path | None,
     export: Path | None,
 ) -> Report:
-    data = files[0] if len(files) == 1 else _label(files, policy)
+    data = files[0] if len(files) == 1 else labelled_files(files, policy or Policy())
     inputs = [data] if isinstance(data, str) else list(data.values())
     json_file = None if json_path == STANDARD_OUTPUT else json_path
     for output, suffixes, opening in (
@@ -44,19 +43,16 @@ def audit_files(
 
     with progress() as bar:
         task = bar.add_task("Reading")
-        splits = Splits(data, policy)
-        checks, not_run = choose_checks(splits.policy, names)
-        findings, running = [], run_checks(splits, checks, raise_bad_input=True)
-        for number, check in enumerate(checks, 1):
-            bar.update(task, description=f"Check {number} of {len(checks)}: {check.name}")
-            findings.append(next(running))
-        report = Report(findings, not_run, splits.notes, policy)
+        audit = Audit(data, policy, names)
+        splits, checks = audit.splits, audit.checks
+        steps = {check.name: f"Check {number} of {len(checks)}: {check.name}" for number, check in enumerate(checks, 1)}
+        report = audit.report(lambda check: bar.update(task, description=steps.get(check.name)))
 
     if json_path == STANDARD_OUTPUT:
         say(_as_json(report), wrap=False)
     else:
         say(sentence(_heading(data, splits)))
-        show_report(report, likely_columns(splits) if not_run else {})
+        show_report(report, guesses(splits) if report.not_run else [], inputs)
     with progress() as bar:
         bar.add_task("Writing")
         if json_file:
@@ -70,7 +66,7 @@ def audit_files(
     return report
 
 
-def _label(files: Sequence[str], policy: Policy) -> dict[str, str]:
+def labelled_files(files: Sequence[str], policy: Policy) -> dict[str, str]:
     """Each file's split, as stated with LABEL=FILE, or else by its position."""
     stated = [match for file in files if (match := re.fullmatch(r"([\w-]+)=(.+)", file)) and not Path(file).exists()]
     if len({match[1] for match in stated}) == len(files):

@@ -1,5 +1,7 @@
 """The policy's fields as flags."""
 
+import json
+import shlex
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -37,10 +39,18 @@ def _mapping(metavar: str, convert: Callable[[str], Any] = str) -> dict[str, Any
     return _repeatable(metavar, lambda items: {key: convert(value) for key, value in (i.split("=", 1) for i in items)})
 
 
+def _entries(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
+    try:
+        return list(map(json.loads, texts)) or None
+    except ValueError as error:
+        raise click.BadParameter(f"it is not JSON: {error}") from error
+
+
 NAMES = _repeatable("NAME,...")
 _COLUMN = {"metavar": "COLUMN"}
 _COLUMNS = _repeatable("COLUMN,...")
 _KEYS = _repeatable("COLUMN,...", lambda keys: [key.split("+") for key in keys])
+_ENTRIES = {"multiple": True, "metavar": "JSON", "callback": _entries}
 _FLAGS: dict[str, tuple[dict[str, Any], str]] = {
     "split": (_COLUMN, "The split labels. By default, the column named split."),
     "order": (_repeatable("LABEL,..."), "Split labels, earliest first, if not train, validation and test."),
@@ -68,6 +78,7 @@ _FLAGS: dict[str, tuple[dict[str, Any], str]] = {
     "max_scorings": ({"type": int, "metavar": "N"}, "How often one held-out set may be scored."),
     "severities": (_mapping("CHECK=LEVEL"), "Make a check's leak a warn or an error."),
     "tolerances": (_mapping("CHECK=SHARE", float), "The share of held-out rows that a check may find."),
+    "accepted": (_ENTRIES, "A known finding to accept, as a failure prints it. May be given again."),
     "on_missing": ({"metavar": "ACTION"}, "Leave rows with a null role unchecked (the default), or skip them."),
 }
 FIELDS_WITH_FLAGS = {*_FLAGS, "checks", "test_size", "val_size", "stable", "seed"}
@@ -80,6 +91,24 @@ def policy_options(command: Command) -> Command:
         settings, meaning = _FLAGS[field.name]
         command = click.option(flag(field.name), help=meaning, **settings)(command)
     return click.option("--policy", metavar="FILE.yaml", help="A policy in YAML or JSON. Flags override it.")(command)
+
+
+def as_flags(policy: Policy) -> str:
+    """The policy as it would be typed in a shell."""
+
+    def items(value: Any) -> list[str]:
+        if isinstance(value, dict):
+            return [f"{key}={item}" for key, item in value.items()]
+        return [
+            "+".join(each) if isinstance(each, list) else str(each)
+            for each in (value if isinstance(value, list) else [value])
+        ]
+
+    given = policy.to_dict()
+    words = [word for entry in given.pop("accepted", ()) for word in (flag("accepted"), json.dumps(entry))]
+    return shlex.join(
+        [*(word for name, value in given.items() for word in (flag(name), ",".join(items(value)))), *words]
+    )
 
 
 def policy_from(flags: dict[str, Any]) -> Policy:

@@ -1,6 +1,8 @@
 """`sensorleak split`: a copy of a file with a split column, and every other value as it was."""
 
 from codecs import iterencode
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,13 +20,16 @@ from sensorleak_dagster.splitting import split_labels
 from sensorleak_dagster.wording import listing, quote
 
 
-def split_file(file: str, output: Path, policy: Policy, **settings: Any) -> None:
+def split_file(files: Sequence[str], output: Path, policy: Policy, **settings: Any) -> None:
     """`settings` are those of `make_split`."""
-    require_safe(output, [".csv", ".tsv", ".parquet", ".feather"], [file])
+    require_safe(output, [".csv", ".tsv", ".parquet", ".feather"], files)
     suffix = output.suffix.lower()
     with progress() as bar, writing(output) as stream:
         task = bar.add_task("Reading")
-        stored = open_path(file, policy)
+        stored = open_path(files[0] if len(files) == 1 else files, policy)
+        if isinstance(stored, Sheet) and len(files) > 1 and not set(stored.added) & set(policy.role_columns):
+            # These files are the sides of an old split, and no recordings.
+            stored = replace(stored, cells=stored.cells.drop(stored.added), added=())
         table = open_table(stored, policy)
         if table.from_arrays:
             raise LeakageInputError("Arrays have no room for a split column. Split them in Python, with `make_split`.")

@@ -1,6 +1,7 @@
 """What the command prints. Users' text goes in as `Text`, which is never read as markup."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from rich.console import Console, RenderableType
@@ -10,17 +11,20 @@ from rich.table import Table
 from rich.text import Text
 
 from sensorleak_dagster.checks.catalog import CHECKS
-from sensorleak_dagster.cli.options import FIELDS_WITH_FLAGS, ROLES, flag
+from sensorleak_dagster.cli.options import FIELDS_WITH_FLAGS, ROLES, as_flags, flag
+from sensorleak_dagster.dataset.guessing import PAIRED_ROLES, Guess
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Cure, Finding
 from sensorleak_dagster.render.markdown import sentence_parts
 from sensorleak_dagster.render.text import (
     NOT_APPLICABLE,
+    acceptance_line,
     coverage_line,
+    said_once,
     status_label,
     status_name,
+    step_title,
     verdict_line,
-    worst_first,
 )
 from sensorleak_dagster.report import Report
 from sensorleak_dagster.wording import quote
@@ -28,7 +32,6 @@ from sensorleak_dagster.wording import quote
 EXAMPLE_ROWS = 3
 _WIDEST = 120
 _COLOURS = {"error": "red", "warn": "yellow", "allowed": "blue", "clean": "green", NOT_APPLICABLE: "dim"}
-_PAIRED_ROLES = {"lat": "lon", "window_start": "window_end"}
 # The other checks skip every feature, which needs no mention.
 _READ_FEATURES = {check.name for check in CHECKS if check.reads_features}
 
@@ -62,22 +65,31 @@ def show_error(error: LeakageInputError) -> None:
     say(Text.assemble(("Error: ", "bold red"), sentence(str(error), error.field)), stderr=True)
 
 
-def show_report(report: Report, likely: Mapping[str, list[str]]) -> None:
-    """`likely` maps each missing role to the columns that might fill it."""
-    findings = worst_first(report.findings)
+def show_report(report: Report, likely: Sequence[Guess], files: Sequence[str]) -> None:
+    """`likely` holds the columns that might fill a missing role, and `files` are those to split again."""
+    findings, steps = said_once(report.findings), report.next_steps
+    for number, step in enumerate(steps, 1):
+        title = Text(f"\n{step_title(number, steps)}: ", f"bold {_COLOURS[step.severity]}")
+        cure = step.findings[0].cure
+        say(title + sentence(str(step), None if cure.resplit else cure.field))
+        if step.policy is not None:
+            say(
+                f"    sensorleak split {shlex.join(files)} -o split.parquet {as_flags(step.policy)}".rstrip(),
+                wrap=False,
+            )
+    for note in report.notes:
+        say(Text("\n") + sentence(note))
     # What failed comes last, where it stays on the screen.
     for finding in findings:
         if finding.passed:
             _show_finding(finding)
-    for note in report.notes:
-        say(Text("\n") + sentence(note))
     if report.not_run:
         say(Text("\nNot run", "bold"))
         say(Padding(_not_run_table(report.not_run, likely), (0, 2), expand=False))
     for finding in findings:
         if not finding.passed:
             _show_finding(finding)
-    say(Text(f"\n{verdict_line(findings, report.not_run)}", f"bold {_colour(findings[0])}"))
+    say(Text(f"\n{verdict_line(report.findings, report.not_run)}", f"bold {_colour(findings[0])}"))
 
 
 def show_checks() -> None:
@@ -108,6 +120,8 @@ def _show_finding(finding: Finding) -> None:
     if not finding.passed:
         parts += [_examples(finding)] if finding.evidence else []
         parts.append(Text.assemble(("Remedy: ", "bold"), _remedy(finding.cure)))
+    if entry := acceptance_line(finding):
+        parts.append(Text(f"To accept it, give a reason in: {flag('accepted')} {shlex.quote(entry)}", "dim"))
     for part in parts:
         say(Padding(part, (0, 0, 0, 4 if isinstance(part, Table) else 2), expand=False))
 
@@ -125,13 +139,13 @@ def _literal(value: object) -> Text:
     return Text(f"{value:.10g}" if isinstance(value, float) else "" if value is None else quote(value)[1:-1])
 
 
-def _not_run_table(not_run: Mapping[str, str], likely: Mapping[str, list[str]]) -> Table:
+def _not_run_table(not_run: Mapping[str, str], likely: Sequence[Guess]) -> Table:
     table = Table.grid(padding=(0, 2))
     for check, role in not_run.items():
-        roles = [role, _PAIRED_ROLES[role]] if role in _PAIRED_ROLES else [role]
+        roles = [role, PAIRED_ROLES[role]] if role in PAIRED_ROLES else [role]
         # No flag gives a model, but a check that is asked for by name uses its default one.
         advice = f"needs --checks {check}" if role == "model" else f"needs {' and '.join(map(flag, roles))}"
-        if columns := [column for each in roles for column in likely.get(each, [])]:
+        if columns := [guess.column for guess in likely if guess.role in roles][:3]:
             advice += f": perhaps {', '.join(map(quote, columns))}"
         table.add_row(check, sentence(advice))
     return table

@@ -21,7 +21,7 @@ from sensorleak_dagster.errors import LeakageInputError, suggest
 from sensorleak_dagster.inputs.arrays import LABELS
 from sensorleak_dagster.inputs.engines import Frame
 from sensorleak_dagster.inputs.recordings import RECORDING
-from sensorleak_dagster.inputs.tables import ROW, MemoryTable, Table, with_nulls
+from sensorleak_dagster.inputs.tables import ROW, MemoryTable, Table, with_constants
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import listing, original, quote
 
@@ -43,10 +43,7 @@ class Columns:
         policy = _with_implied_roles(policy, list(tables.values()))
         # Anomaly detection has no labels in train.
         labels = [name for name in policy.targets if any(name in table.columns for table in tables.values())]
-        tables = {
-            where: with_nulls(table, [name for name in labels if name not in table.columns])
-            for where, table in tables.items()
-        }
+        tables = {where: with_constants(table, dict.fromkeys(labels)) for where, table in tables.items()}
         tables = {where: flattened(table, table.engine.adapt_policy(policy)) for where, table in tables.items()}
         self.tables = list(tables.values())
         self.engine = self.tables[0].engine

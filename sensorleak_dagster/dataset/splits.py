@@ -15,7 +15,7 @@ from sensorleak_dagster.dataset.sides import sides_of
 from sensorleak_dagster.dataset.text_columns import is_text
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.engines import Frame
-from sensorleak_dagster.inputs.tables import ROW, MemoryTable, Table, open_table
+from sensorleak_dagster.inputs.tables import ROW, MemoryTable, Table, open_table, with_constants
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.stats.arrays import codes
 from sensorleak_dagster.wording import count, listing, quote
@@ -112,6 +112,9 @@ class Splits(Columns):
                 "Folds need one table, not a mapping of splits. Drop `cv` and `fold`, or concatenate."
             )
         tables = {label: open_table(table, policy) for label, table in data.items()}
+        if policy.split in policy.role_columns:
+            # As a part of an id that restarts on each side.
+            tables = {label: with_constants(table, {policy.split: str(label)}) for label, table in tables.items()}
         layout, partitions = arrange({label: table.rows for label, table in tables.items()}, policy, "the mapping")
         if len(set(partitions.values())) < len(partitions):
             raise LeakageInputError(

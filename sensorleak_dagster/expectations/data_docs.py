@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from typing import Any
 
 from great_expectations.render.components import RenderedStringTemplateContent, RenderedTableContent
 
 from sensorleak_dagster.finding import Cell, Finding
 from sensorleak_dagster.render.markdown import sentence_parts
-from sensorleak_dagster.render.text import coverage_line, not_run_line, status_label, worst_first
+from sensorleak_dagster.render.text import acceptance_line, coverage_line, not_run_line, said_once, status_label
 
 _UNSHOWN_FIELDS = ("batch_id", "result_format", "catch_exceptions", "condition_parser", "named")
 
@@ -26,18 +25,18 @@ def expectation_blocks(claim: str, settings: Mapping[str, Any]) -> list[Any]:
 
 def report_blocks(report: Mapping[str, Any], evidence_columns: Mapping[str, Sequence[str]]) -> list[Any]:
     """Each finding's sentence, coverage, remedy and evidence, from `Report.to_dict()`."""
-    findings = worst_first([Finding(**finding) for finding in report["findings"]])
     blocks: list[Any] = []
-    # Bad input gives every check the same sentence.
-    for _, alike in groupby(findings, lambda finding: (finding.summary, finding.passed, finding.coverage)):
-        finding, *others = alike
-        names = ", ".join(each.check for each in (finding, *others))
-        title = f"{names}: {status_label(finding)}. " if len(findings) > 1 else ""
+    for finding in said_once([Finding(**finding) for finding in report["findings"]]):
+        title = f"{finding.check}: {status_label(finding)}. " if len(report["findings"]) > 1 else ""
         blocks.append(_paragraph(title + finding.summary, *[] if finding.passed else ["text-danger"]))
         if finding.coverage.applies and (examined := coverage_line(finding)):
             blocks.append(_paragraph(examined, "small", "text-muted"))
         if not finding.passed:
             blocks.append(_paragraph(f"Remedy: {finding.remedy}"))
+            if entry := acceptance_line(finding):
+                blocks.append(
+                    _text([("To accept it, add to accepted, with your reason: ", False), (entry, True)], "p", "small")
+                )
             blocks += [_table(finding.evidence, evidence_columns[finding.check])] if finding.evidence else []
     closing = [*report["notes"], *([not_run_line(report["not_run"])] if report["not_run"] else [])]
     return blocks + [_paragraph(line, "text-muted") for line in closing]

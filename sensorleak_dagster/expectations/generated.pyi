@@ -36,6 +36,7 @@ class PolicyFields(LeakageExpectation):  # type: ignore[misc]
     max_scorings: _SuiteParameter | int = 3
     severities: _SuiteParameter | Mapping[str, Severity] | None = None
     tolerances: _SuiteParameter | Mapping[str, float] | None = None
+    accepted: _SuiteParameter | Sequence[Mapping[str, Any]] | None = None
     on_missing: _SuiteParameter | Literal['unchecked', 'skip'] = 'unchecked'
 
 class ExpectSplitsToBeTimeOrdered(CheckExpectation, PolicyFields):

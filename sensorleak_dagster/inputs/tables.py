@@ -219,13 +219,14 @@ def _from_arrays(given: Mapping[str, Any], labels: Mapping[str, Any], policy: Po
     return table
 
 
-def with_nulls(table: Table, columns: Sequence[str]) -> Table:
-    """The table with more columns, which hold no values."""
+def with_constants(table: Table, values: Mapping[str, Any]) -> Table:
+    """The table with those columns of one value that it lacks."""
+    columns = [name for name in values if name not in table.columns]
     if not columns or not isinstance(table, MemoryTable):
         return table
     wider = copy(table)
     wider.columns = [*table.columns, *columns]
-    wider._converted = table._converted | {name: pl.repeat(None, table.rows, eager=True) for name in columns}
+    wider._converted = table._converted | {name: pl.repeat(values[name], table.rows, eager=True) for name in columns}
     return wider
 
 

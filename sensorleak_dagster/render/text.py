@@ -1,10 +1,13 @@
 """Findings as plain text."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from textwrap import fill
+from dataclasses import replace
+from textwrap import fill, indent
 
 from sensorleak_dagster.finding import Finding
+from sensorleak_dagster.next_steps import NextStep
 from sensorleak_dagster.wording import count, listing
 
 WIDTH = 100
@@ -55,12 +58,37 @@ def not_run_line(not_run: Mapping[str, str]) -> str:
     return f"Not run: {'; '.join(groups)}."
 
 
-def report_text(findings: Sequence[Finding], not_run: Mapping[str, str], notes: Sequence[str]) -> str:
-    lines = [verdict_line(findings, not_run)]
+def said_once(findings: Sequence[Finding]) -> list[Finding]:
+    """Worst first, with one finding for all the checks that the same cause has stopped."""
+    alike: dict[object, list[Finding]] = {}
     for finding in worst_first(findings):
+        alike.setdefault(finding.summary if finding.status == "unchecked" else finding.check, []).append(finding)
+    return [replace(group[0], check=", ".join(each.check for each in group)) for group in alike.values()]
+
+
+def acceptance_line(finding: Finding) -> str | None:
+    """The entry that accepts a leak, as it is written in Python and in YAML alike."""
+    return json.dumps(finding.acceptance, ensure_ascii=False) if finding.acceptance else None
+
+
+def step_title(number: int, steps: Sequence[NextStep]) -> str:
+    return "Next step" if len(steps) == 1 else f"Step {number} of {len(steps)}"
+
+
+def report_text(
+    findings: Sequence[Finding], steps: Sequence[NextStep], not_run: Mapping[str, str], notes: Sequence[str]
+) -> str:
+    lines = [verdict_line(findings, not_run)]
+    for number, step in enumerate(steps, 1):
+        lines += [
+            "",
+            fill(f"{step_title(number, steps)}: {step}", WIDTH, subsequent_indent="  ", break_on_hyphens=False),
+        ]
+        lines += [indent(step.code, "    ")] if step.code else []
+    for finding in said_once(findings):
         lines += ["", f"{finding.check}: {status_label(finding)}", _indented(finding.summary)]
-        if not finding.passed:
-            lines.append(_indented(f"Remedy: {finding.remedy}"))
+        if entry := acceptance_line(finding):
+            lines += [_indented(f"Remedy: {finding.remedy}"), f"  To accept it, add to `accepted`: {entry}"]
     closing = [*notes, not_run_line(not_run)] if not_run else notes
     return "\n".join(lines + [f"\n{fill(line, WIDTH)}" for line in closing])
 

@@ -57,7 +57,7 @@ def test_a_crash_is_not_reported_as_a_leak(run, readings, monkeypatch, error, st
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(audit_files, "Splits", fail)
+    monkeypatch.setattr(audit_files, "Audit", fail)
     assert run("audit readings.csv").exit_code == status
 
 
@@ -124,7 +124,7 @@ def test_missing_roles_get_suggestions_that_are_not_used(run, readings):
     assert "needs --entity: perhaps `sensor_id`" in printed
     assert "needs --lat and --lon" in printed
     assert "needs --checks permutation_test" in printed
-    assert json.loads(run("audit readings.csv --json").stdout)["not_run"]["entity_overlap"] == "entity"
+    assert json.loads(run("audit readings.csv --target level --json").stdout)["not_run"]["entity_overlap"] == "entity"
 
 
 def test_names_are_not_markup_or_control_codes(run, readings):
@@ -184,7 +184,7 @@ def test_the_export_gives_each_leaking_row_once_with_its_values(run, readings, f
 
 
 def test_the_verdict_counts_the_checks_that_did_not_run(run, readings):
-    missing = len(json.loads(run("audit readings.csv --json").stdout)["not_run"])
+    missing = len(json.loads(run("audit readings.csv --target level --json").stdout)["not_run"])
     assert run("audit readings.csv").stdout.endswith(f" {missing} more did not run.\n")
 
 

@@ -28,7 +28,7 @@ DEFAULTS = {
     "named": True,
     **dict.fromkeys(["order", "fold", "time", "time_format", "entity", "stream", "lat", "lon", "window_start"]),
     **dict.fromkeys(["window_end", "target", "batch", "features", "ignore", "known_at", "row_id", "generalize_to"]),
-    **dict.fromkeys(["severities", "tolerances", "file"]),
+    **dict.fromkeys(["severities", "tolerances", "file", "accepted"]),
 }
 
 

@@ -16,6 +16,7 @@ from sensorleak_dagster.checks.counting import (
     share_of_heldout,
 )
 from sensorleak_dagster.checks.identities import id_label, lookalike_doubt, rows_per_id
+from sensorleak_dagster.checks.roles.restarting_ids import restarting_ids
 from sensorleak_dagster.dataset.layout import PARTITION, Pair, among
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.inputs.engines import Frame, first_rows
@@ -54,6 +55,9 @@ class EntityOverlap(Check):
         affected = count_affected(splits, [units for key in leaking for units in key.shared.values()], every_id)
         parts = [(key, pair) for key in leaking for pair in splits.pairs]
         shown = [*["entity_column"] * (len(keys) > 1), "entity", "train_rows", "test_rows"]
+        last = splits.pairs[-1]
+        with splits.recording():
+            cure = restarting_ids(splits, leaking[0].columns, leaking[0].shared[last], last) if leaking else None
         return Measurement(
             found=bool(leaking),
             summary=_summary(splits, keys, affected.rows),
@@ -64,6 +68,7 @@ class EntityOverlap(Check):
                 "heldout_entities": sum(key.heldout_entities for key in keys),
             },
             missing=count_missing(splits, dict(zip(every_id, policy.entity_columns, strict=True))),
+            cure=cure,
             doubt=lookalike_doubt(splits, policy.entity_keys),
             details=lambda limit: gather_details(parts, lambda part, most: _details(splits, *part, most), limit, shown),
             chart=lambda: _chart(splits, (leaking or keys)[0]),

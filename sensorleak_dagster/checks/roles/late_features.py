@@ -27,6 +27,7 @@ class LateFeatures(Check):
     )
     expectation = "ExpectFeaturesToBeKnownInTime"
     needs = ("known_at",)
+    drops = True
 
     def missing_role(self, policy: Policy) -> str | None:
         dated = set((policy.known_at or {}).values()) - {AFTER_TARGET}

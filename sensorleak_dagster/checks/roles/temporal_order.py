@@ -17,11 +17,18 @@ from sensorleak_dagster.checks.counting import (
 from sensorleak_dagster.checks.identities import id_label, lookalike_doubt
 from sensorleak_dagster.dataset.layout import PARTITION, Pair
 from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.finding import Cure
 from sensorleak_dagster.inputs.engines import Frame, first_rows
 from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.wording import duration, quote, verb
 
 CHART_LANES = 6
+_PER_ENTITY = Cure(
+    'The rows are in order within each entity. If entities are forecast one by one, set `time_scope` to "per_entity". '
+    "If they influence each other, cut them all at one time.",
+    field="time_scope",
+    settings={"time_scope": "per_entity"},
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,7 @@ class TemporalOrder(Check):
             columns=[order.column],
             metrics={"tied_rows": tied_rows},
             missing=count_missing(splits, needed),
+            cure=_PER_ENTITY if affected.rows and not keys and order.holds_within_entities() else None,
             doubt=lookalike_doubt(splits, keys),
             details=lambda limit: gather_details(
                 early, order.details, limit, ["test_row", "test_time", "training_end"]
@@ -107,6 +115,21 @@ class _Order:
             )
         # Past memory, a second scan of two columns costs less than holding every early row.
         return _Early(pair, ids, splits.engine.keep(rows) if splits.in_memory else rows)
+
+    def holds_within_entities(self) -> bool:
+        """Whether entities have rows on both sides, and no held-out row comes before its own entity's train rows."""
+        splits, pair = self.splits, self.splits.pairs[-1]
+
+        def has_rows(frame: Frame) -> bool:
+            return not splits.collect(frame.head(1)).is_empty()
+
+        with splits.recording():
+            for key in splits.policy.entity_keys:
+                spans = self.spans(ids := splits.ids(*key))
+                both = spans.filter(pair.is_train).join(spans.filter(pair.is_heldout), on=ids)
+                if has_rows(both.filter(nw.col("first_right") <= nw.col("last") + self.margin)) or not has_rows(both):
+                    return False
+        return bool(splits.policy.entity)
 
     def details(self, early: _Early, limit: int | None) -> pl.DataFrame:
         rows = self.splits.collect(first_rows(early.rows, limit, ROW)).select(
