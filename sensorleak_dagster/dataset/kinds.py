@@ -1,7 +1,6 @@
 """What kind of values each feature holds. The kind decides which checks read it, and which must doubt it."""
 
 import math
-import re
 from collections.abc import Sequence
 from enum import Enum
 from typing import Any
@@ -9,13 +8,13 @@ from typing import Any
 import narwhals as nw
 import polars as pl
 
+from sensorleak_dagster.dataset.column_names import names_rows
 from sensorleak_dagster.dataset.columns import Columns
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.evidence import least_evidence
 
 HEAD_ROWS = 2_000
 PROBES = 200
-_ID_NAME = re.compile(r"(^|[\W_])(id|uid|uuid|guid|key|idx|index|row|rownum|seq|serial)($|[\W_\d])|^unnamed", re.I)
 _DATE_TEXT = r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})"
 # Seconds since the epoch from 2001 to 2049.
 _EPOCH_SECONDS = (1e9, 2.5e9)
@@ -178,7 +177,7 @@ def _never_crosses(data: Columns, head: pl.Series) -> bool:
 def _numbers_rows(data: Columns, head: pl.Series) -> bool:
     column = nw.col(head.name)
     rows = data.frame(head.name).drop_nulls()
-    named = bool(_ID_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", head.name)))
+    named = names_rows(head.name)
     # The uses of some values tell whether values repeat, without holding all of them in memory.
     probes = head.unique(maintain_order=True).head(PROBES).to_list()
     rows = rows.with_columns(column.is_in(probes).cast(nw.Int64).alias("__sl_probed"))

@@ -13,6 +13,7 @@ from sensorleak_dagster.inputs.tables import ROW
 _PRIME = 2**31 - 1
 # This share of a sample is divided equally among the partitions, so that a small one is not missed.
 _EQUAL_SHARE = 0.1
+BLOCK, _BLOCKS = "__sl_block", 5
 
 
 def random_rows(
@@ -42,6 +43,30 @@ def survey_side(splits: Splits, partitions: Sequence[int], *columns: str, rows: 
     """`survey`, of `pair.train` or `pair.heldout`."""
     size = sum(splits.layout.sizes[partition] for partition in partitions)
     return survey(splits, *columns, rows=rows, where=among(partitions), of=size)
+
+
+def unbroken_rows(splits: Splits, *columns: str, along: str, rows: int, where: nw.Expr | None = None) -> pl.DataFrame:
+    """About `rows` rows in a few blocks that are spread along the numbers in `along`, with the `BLOCK` of each.
+
+    Along `ROW`, separate tables give one block: the same share of their first rows.
+    """
+    key, size = nw.col(along), splits.rows
+    frame = splits.frame(ROW, along, *columns).filter(~key.is_null(), *([] if where is None else [where]))
+    size = size if where is None else splits.collect(frame.select(nw.len())).item()
+    block = nw.lit(0)
+    if size > rows and along == ROW and len(splits.tables) > 1:
+        sizes = nw.col(PARTITION).replace_strict(dict(enumerate(splits.layout.sizes)), default=0, return_dtype=nw.Int64)
+        frame = frame.filter(key * size < sizes * rows)
+    elif size > rows:
+        # Every so many rows mark where the blocks start and end. Positions alone choose them, whatever the split.
+        every = max(rows // (10 * _BLOCKS), 1) | 1
+        marks = splits.collect(frame.filter(nw.col(ROW) % every == 0).select(along))[along].sort().to_list()
+        width = len(marks) * rows // (size * _BLOCKS)
+        starts = [(len(marks) - 1 - width) * at // (_BLOCKS - 1) for at in range(_BLOCKS) if marks]
+        blocks = [key.is_between(marks[at], marks[at + width], "left") for at in starts]
+        frame = frame.filter(nw.any_horizontal(*blocks or [key.is_null()], ignore_nulls=True))
+        block = nw.sum_horizontal(block, *((key >= marks[at]).cast(nw.Int32) for at in starts))
+    return collect_sample(splits, frame.with_columns(block.alias(BLOCK)), thinned=size > rows or where is not None)
 
 
 def collect_sample(splits: Splits, frame: Frame, *, thinned: bool) -> pl.DataFrame:

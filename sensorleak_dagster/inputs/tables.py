@@ -34,6 +34,8 @@ from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import listing, quote
 
 ROW = "__sl_row"
+# The name under which Parquet stores a pandas index that has none.
+INDEX = "__index_level_0__"
 # Of smaller files, the columns in use are kept in memory; larger ones are scanned by each query.
 MOST_VALUES_IN_MEMORY = 150_000_000
 # A wider matrix is read as windows, since thousands of columns slow every query.
@@ -45,6 +47,8 @@ class Table(ABC):
     """`index_columns` may take a role, but are never features by default."""
 
     engine: Engine = POLARS
+    # Whether `INDEX` can be read although it is no column. It tells the order that rows had before a shuffle.
+    has_index = False
     # For numbers that the table holds as text, where they leave it open.
     decimal_mark = "."
     # The columns that may hold structs, known without converting any.
@@ -295,12 +299,16 @@ def _from_pandas(frame: Any) -> Table:
     # A shallow copy keeps `details()` true to the audited rows if the caller later reassigns columns.
     frame = frame.copy(deep=False)
     labels = {str(label): label for label in frame.columns}
+    default_index = nw.dependencies.get_pandas().RangeIndex(len(frame))
     levels = {str(name): name for name in frame.index.names if name is not None and str(name) not in labels}
 
     def read(name: str) -> pl.Series:
+        if name == INDEX and name not in labels:
+            return to_series(frame.index).to_physical()
         return to_series(frame[labels[name]] if name in labels else frame.index.get_level_values(levels[name]))
 
     table = MemoryTable([*map(str, frame.columns), *levels], len(frame), read, list(levels))
+    table.has_index = not levels and frame.index.dtype.kind in "iufMm" and not frame.index.equals(default_index)
     table.structs = [
         str(label) for label, dtype in frame.dtypes.items() if dtype.kind in "OV" and holds_dicts(frame[label])
     ]

@@ -9,12 +9,18 @@ import polars as pl
 
 from sensorleak_dagster.dataset.kinds import Kind, features_of
 from sensorleak_dagster.dataset.numeric import as_array, as_matrix, evenly
+from sensorleak_dagster.dataset.raw_windows import window_array, window_columns
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.arrays import Array
+from sensorleak_dagster.stats.evidence import quietly
 from sensorleak_dagster.stats.neighbours import FARTHEST
 
 MOST_AXES = 96
-_SCALING_ROWS = 5_000
+_SCALING_ROWS, _SCALING_VALUES = 5_000, 500_000
+# The level and the power of a channel are told from this many steps or more.
+_SHORTEST_CHANNEL = 24
+# Beyond this, the single steps of windows are thinned. Each still counts in its channel's level and power.
+_MOST_STEP_VALUES = 4_000_000
 _CODE_GAP = 3
 _BULK = (0.1, 0.9)
 
@@ -42,8 +48,27 @@ def as_points(rows: pl.DataFrame, most: int = MOST_AXES) -> Points:
         samples = as_array(column).reshape(rows.height, -1)
         parts.append(samples[:, evenly(range(samples.shape[1]), max(most // len(windows), 1))])
         sources += [column.name] * parts[-1].shape[1]
-    values = np.hstack(parts) if windows else parts[0]
-    some = values[:: len(values) // _SCALING_ROWS + 1]
+    return _scaled(np.hstack(parts) if windows else parts[0], sources)
+
+
+def with_channels(splits: Splits, rows: pl.DataFrame) -> Points:
+    """`as_points` of all measurements and windows, and of the level and the log power of each channel of a window."""
+    points = [as_points(rows[:, features_of(splits, Kind.NUMBER, Kind.WINDOW)], _MOST_STEP_VALUES // rows.height)]
+    present = set(rows.columns)
+    for columns in ([name for name in window if name in present] for window in window_columns(splits)):
+        windows = window_array(rows[:, columns]) if columns else np.empty(0)
+        # Nothing tells which axis is time, so each long one is taken for it.
+        for axis in (axis for axis in range(1, windows.ndim) if windows.shape[axis] >= _SHORTEST_CHANNEL):
+            with quietly():
+                summaries = np.stack([np.nanmean(windows, axis), np.log(np.nanvar(windows, axis))], axis=-1)
+            summaries = np.where(np.isinf(summaries), np.nan, summaries).reshape(rows.height, -1)
+            points.append(_scaled(summaries, columns[:1] * summaries.shape[1]))
+    values = np.hstack([each.values for each in points], dtype=np.float32)
+    return Points(values, [name for each in points for name in each.sources], np.hstack([p.origin for p in points]))
+
+
+def _scaled(values: Array, sources: list[str]) -> Points:
+    some = values[:: max(len(values) // _SCALING_ROWS, values.size // _SCALING_VALUES) + 1]
     for codes in _fill_values(some):
         if not np.isnan(codes).all():
             values[values == codes] = np.nan
@@ -59,7 +84,7 @@ def as_points(rows: pl.DataFrame, most: int = MOST_AXES) -> Points:
 
 def nearest(values: Array, queries: Array, allowed: Array) -> Array:
     """For each of a few points, the nearest of those that its row of `allowed` marks."""
-    values = values.astype(np.float32)
+    values = values.astype(np.float32, copy=False)
     return np.where(allowed, (values**2).sum(axis=1) - 2 * values[queries] @ values.T, np.inf).argmin(axis=1)
 
 

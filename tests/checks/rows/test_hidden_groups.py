@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.model_selection import train_test_split
 
 from tests.checks.rows.support import noise, table
 from tests.support import fifth, finding
@@ -42,10 +43,63 @@ def test_a_column_outside_the_features_is_tried_and_an_ignored_one_is_not():
     assert check(frame.assign(c=group), ignore="c").status == "clean"
 
 
-def test_few_groups_need_the_name_of_an_id():
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [
+        *((name, "leak") for name in ("patientId", "unit_no", "cell", "PHONEID")),
+        *((name, "clean") for name in ("c", "sensor_3", "humid")),
+    ],
+)
+def test_few_groups_in_no_order_need_the_name_of_an_id(name, status):
     frame, group = marked(6, 50)
-    statuses = [check(frame.assign(**{name: group})).status for name in ("patientId", "unit_no", "c", "sensor_3")]
-    assert statuses == ["leak", "leak", "clean", "clean"]
+    assert check(frame.assign(**{name: group}).sample(frac=1, random_state=0, ignore_index=True)).status == status
+
+
+def test_stacked_recordings_need_no_name_even_after_a_shuffle():
+    frame, group = marked(6, 50)
+    frame = frame.drop(columns="split").assign(c=group)
+    train, test = train_test_split(frame, random_state=0)
+    assert check(fifth(frame)).columns == check({"train": train, "test": test}).columns == ["c"]
+
+
+def test_no_number_of_columns_or_of_groupings_hides_a_group():
+    rng, (frame, group) = np.random.default_rng(0), marked(20, 25, strength=4)
+    lots = pd.DataFrame(rng.integers(20, size=(500, 40))).add_prefix("lot").add_suffix("x")
+    crowded = pd.concat([lots, frame.assign(c=rng.permutation(20)[group] * 7)], axis=1)
+    assert check(crowded.sample(frac=1, random_state=0, ignore_index=True)).columns == ["c"]
+    wide = table(noise(500, 1_000), subject=group)
+    assert check(wide).status == "clean"
+    wide[["x1", "x2", "x3"]] = noise(20, 3, seed=1)[group] + 0.1 * noise(500, 3, seed=2)
+    assert check(wide).columns == ["subject"]
+
+
+@pytest.mark.parametrize("form", ["steps last", "steps first", "numbered"])
+def test_windows_that_differ_only_in_the_power_of_their_channels(form):
+    trial = np.arange(300) // 20
+    cut = np.exp(0.3 * noise(15, 8, 1, seed=1))[trial] * noise(300, 8, 100)
+    if form == "numbered":
+        frame = pd.DataFrame(
+            cut.reshape(300, -1), columns=[f"{axis}_{step}" for axis in "abcdefgh" for step in range(100)]
+        )
+    else:
+        frame = pd.DataFrame({"eeg": list(cut if form == "steps last" else cut.transpose(0, 2, 1))})
+    assert check(fifth(frame.assign(trial=trial))).columns == ["trial"]
+    assert check(fifth(frame.assign(trial=np.random.default_rng(0).permutation(trial)))).status == "clean"
+
+
+def test_two_nights_of_one_person_under_a_declared_id():
+    frame, person = marked(20, 40)
+    night = np.arange(800) // 20 % 2
+    frame["record"] = [f"p{who}_night{when}" for who, when in zip(person, night, strict=True)]
+    found = check(frame.assign(split=np.where((night == 1) & (person < 8), "test", "train")), entity="record")
+    assert (found.columns, found.metrics["shared_groups"]) == (["record"], 8)
+    assert "`p0` in `p0_night1`" in found.summary
+    assert check(frame.assign(split=np.where(person < 4, "test", "train")), entity="record").status == "clean"
+
+
+def test_times_of_day_are_no_groups():
+    frame, group = marked(24, 20)
+    assert check(frame.assign(c=[f"{hour:02}:00" for hour in group + 1])).status == "clean"
 
 
 @pytest.mark.parametrize("name", ["product_type", "class_id", "hour", "start_date"])

@@ -1,8 +1,9 @@
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, train_test_split
 
 from sensorleak_dagster import Policy, audit
 from sensorleak_dagster.render.picture import draw
@@ -98,7 +99,7 @@ def test_says_why_it_has_nothing_to_judge():
 
 
 def apart(frame):
-    return dict(list(frame.groupby("split")))
+    return {side: rows.reset_index(drop=True) for side, rows in frame.groupby("split")}
 
 
 @pytest.mark.parametrize("rows", [300, 50_000])
@@ -120,8 +121,88 @@ def test_separate_tables_that_were_not():
     assert check(apart(table(np.sort(noise(2_000))[:, None] + 0.3 * noise(2_000, 4, seed=1)))).status == "clean"
 
 
+def dealt(frame, seed=0):
+    return dict(zip(["train", "test"], train_test_split(frame.drop(columns="split"), random_state=seed), strict=True))
+
+
+@pytest.mark.parametrize("rows", [400, 40_000])
+def test_the_index_gives_the_order_back(rows):
+    sides = dealt(table(walk(rows, 2)))
+    found = check(sides)
+    assert "order of the index" in found.summary
+    assert (found.affected_rows > 0.9 * len(sides["test"]), set(found.columns)) == (True, {"x0", "x1"})
+    details = found.details()
+    assert (abs(sides["test"].index[details["test_row"]] - sides["train"].index[details["train_row"]]) == 1).all()
+    assert draw(found.chart())
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_an_index_that_was_saved(suffix, tmp_path):
+    for side, rows in dealt(table(walk(400, 2))).items():
+        getattr(rows, f"to_{suffix}")(tmp_path / f"{side}.{suffix}")
+    assert check({side: tmp_path / f"{side}.{suffix}" for side in ("train", "test")}).status == "leak"
+
+
+HOURS = pd.date_range("2024-01-01", periods=600, freq="h")
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "policy"),
+    [
+        ("stamp", HOURS, {}),
+        ("stamp", HOURS.astype(str), {"ignore": "stamp"}),
+        ("n", np.arange(600), {}),
+        ("elapsed_s", np.arange(600) / 50, {}),
+    ],
+)
+def test_an_undeclared_column_gives_the_order_back(name, values, policy):
+    frame = table(walk(600, 2), **{name: values}).sample(frac=1, random_state=0, ignore_index=True)
+    assert f"order of `{name}`" in check(frame, **policy).summary
+    assert check(duckdb.from_df(frame), **policy) == check(frame, **policy)
+    assert check(frame.assign(**{name: np.asarray(values)}), **policy).status == "clean"
+
+
+def test_an_index_that_orders_nothing():
+    label = np.arange(900) // 300
+    assert check(dealt(table(3 * noise(3, 4, seed=1)[label] + noise(900, 4)))).status == "clean"
+    assert check(table(walk(900, 4), split=last_fifth(900)).sample(frac=1, random_state=0)).status == "clean"
+    # Two stations under one sky, one of them held out.
+    stations = [
+        table(walk(300, 3) + 0.1 * noise(300, 3, seed=seed), split=side) for seed, side in ((1, "train"), (2, "test"))
+    ]
+    assert check(pd.concat(stations)).status == "clean"
+
+
+def test_the_split_does_not_sway_the_result():
+    frame = table(lfilter([1], [1, -0.6], noise(2_000, 12), axis=0))
+    assert len({check(dealt(frame, seed)).metrics["nearer_share"] for seed in range(4)}) == 1
+
+
+def test_a_list_of_regions_with_their_attributes_is_no_recording():
+    region = np.arange(3_000) // 60
+    assert check(table(np.hstack([noise(50, 8, seed=1)[region], noise(3_000, 3)]))).status == "clean"
+
+
+def test_two_smooth_columns_among_a_thousand():
+    frame = table(noise(500, 1_000))
+    assert check(frame).status == "clean"
+    assert set(check(frame.assign(x501=walk(500), x502=walk(500, seed=1))).columns) == {"x501", "x502"}
+
+
+def test_windows_whose_power_drifts():
+    cut = np.exp(walk(300, 3, 1) / 5) * noise(300, 3, 200, seed=1)
+    assert check(dealt(fifth(pd.DataFrame({"imu": list(cut)})))).columns == ["imu"]
+
+
+def test_thousands_of_devices_that_report_in_turn():
+    frame = table(walk(60, 1_000, 2).reshape(-1, 2), device=np.arange(60_000) % 1_000)
+    assert check(frame.assign(split=np.where(noise(60_000) < 1, "train", "test")), stream="device").status == "leak"
+
+
 def test_eeg(data_dir):
     frame = pd.read_parquet(data_dir / "eeg_eye_state.parquet")
     assert check(fifth(frame), target="eyeDetection").affected_rows == 2_996
     assert check(apart(fifth(frame)), target="eyeDetection").status == "leak"
-    assert check(fifth(frame.sample(frac=1, random_state=0)), target="eyeDetection").status == "clean"
+    assert (
+        check(fifth(frame.sample(frac=1, random_state=0, ignore_index=True)), target="eyeDetection").status == "clean"
+    )
