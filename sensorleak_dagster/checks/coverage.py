@@ -33,7 +33,7 @@ def cover(check: Check, seen: Measurement, splits: Splits) -> tuple[Coverage, Ga
         column: None for column in seen.reads.columns if column not in left_out and kinds.get(column) is not Kind.EMPTY
     }
     skipped = dict.fromkeys(splits.policy.ignore or (), "listed in `ignore`")
-    skipped |= dict.fromkeys(splits.unshared, "not in every split")
+    skipped |= dict.fromkeys(splits.unshared, "not in every split") | dict(seen.irrelevant)
     skipped |= dict.fromkeys(
         splits.targets[1:] if splits.policy.target in examined else (), "only the first target is used"
     )
@@ -45,7 +45,7 @@ def cover(check: Check, seen: Measurement, splits: Splits) -> tuple[Coverage, Ga
         if column in seen.untested or (kind in check.can_hide_in and column not in seen.irrelevant):
             untested[column] = skipped[column]
     gap = _gap(untested, kinds) or (_empty_side(splits) if kinds else None)
-    rows = min(seen.reads.rows(splits.rows), splits.rows - seen.missing.rows) if examined else 0
+    rows = min(seen.reads.rows(splits.rows), splits.rows - seen.missing.rows) if examined or seen.irrelevant else 0
     names = dict.fromkeys(map(splits.given_name, examined))
     # A matrix that was examined in part is skipped in the rest, under those parts' names.
     reasons = {

@@ -28,7 +28,9 @@ def random_rows(
     if population > rows:
         mixed = (nw.col(ROW) % _PRIME * 1_103_515_245 + nw.col(PARTITION).cast(nw.Int64) * 40_503 + 12_345) % _PRIME
         frame = frame.filter(mixed * mixed % _PRIME < _limit(splits, _PRIME * rows // population))
-    return collect_sample(splits, frame, thinned=population > rows).sort(splits.table_order)
+    drawn = collect_sample(splits, frame, thinned=population > rows)
+    # Rows in memory keep their order, and a sort would copy them.
+    return drawn if splits.in_memory else drawn.sort(splits.table_order)
 
 
 def survey(

@@ -1,9 +1,9 @@
 """Whether chance explains that a held-out row equals a train row.
 
-The null model: a value is no likelier than any other in the smallest box that reaches its nearest different row,
-where the box is counted in the steps that each column moves in. Coarse data has close neighbours and so small boxes;
-a copy of fine-grained values stands alone in a vast one. Only distinct rows shape the boxes, so a flood of copies
-cannot make itself usual.
+The null model: a value is no likelier than any other in the smallest box that reaches its nearest different row. The
+box is counted in the values that each column can take, seen or not. Coarse data has close neighbours and so small
+boxes; a copy of fine-grained values stands alone in a vast one. Only distinct rows shape the boxes, so a flood of
+copies cannot make itself usual.
 """
 
 from collections.abc import Iterator
@@ -12,20 +12,19 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.dataset.numeric import as_array, evenly
 from sensorleak_dagster.stats.arrays import Array
-from sensorleak_dagster.stats.evidence import FALSE_ALARMS
+from sensorleak_dagster.stats.evidence import least_evidence
+from sensorleak_dagster.stats.rounding import Precision
 
 # Of the values that are called copies, chance may be expected to account for this share.
 CHANCE_SHARE = 0.01
-# A lone match must be this unlikely. Chance matches seldom lie in wide boxes, which keeps it within `FALSE_ALARMS`.
-_LONE_CHANCE = 0.002
 FEWEST_RESTING_ROWS = 5
 _SORT_ORDERS = 4
-# On a grid whose least gap is more steps than this, chance matches are too rare to matter.
-_MOST_GRID_STEPS = 3_000
-# A grid shows in this many of the least gaps, each a multiple of its step to within this share of one.
-_GRID_GAPS, _OFF_GRID = 8, 0.05
-_FEW_ROWS = 30
+# This many columns, and this many values of a window, show how fine the rows are.
+_MOST_CHANNELS, _MOST_SAMPLES = 64, 16
+# The values between two neighbouring ones, in a column where no two rows agree.
+_COUNTLESS = 1e9
 _FEWEST_REPEATED_VALUES = 5
 # Drift alone can make held-out rows a few times likelier to match than train rows are.
 _SURPLUS = 5
@@ -35,9 +34,10 @@ _SURPLUS = 5
 class _Channel:
     """One column over the distinct rows. `plain` entries (zero, null, a fill value) are no evidence."""
 
+    values: Array
     ranks: Array
-    # Positions in steps of the column's resolution, for a column whose values mostly occur once.
-    steps: Array | None
+    # How many values the column could take for each one that it does.
+    fineness: float
     plain: Array
 
 
@@ -51,39 +51,34 @@ class Population:
     heldout_rows: int
 
 
-def find_copies(matched: pl.DataFrame, train_rows: Array, population: Population) -> Array:
-    """Which of the distinct `matched` values are copies, given the number of `train_rows` that have each."""
-    judged = ~_resting(matched, train_rows, population.train_rows)
-    if not judged.any() or _nothing_repeats(population) or _more_than_train_repeats(train_rows, population):
-        return judged
+def find_copies(matched: pl.DataFrame, train_rows: Array, population: Population) -> tuple[Array, Array]:
+    """Which of the distinct `matched` values are copies, and which may yet be states that a machine rests in.
+
+    `train_rows` is the number of train rows that have each value.
+    """
+    fourth_commonest = np.sort(train_rows)[-4] if len(train_rows) >= 4 else 0
+    common = train_rows >= max(FEWEST_RESTING_ROWS, population.train_rows / 1000, 4 * fourth_commonest)
+    # A few common values are resting states, unless the table holds little else.
+    little_else = train_rows[common].sum() > 0.9 * population.train_rows
+    judged = ~_without_signal(matched) & (~common | little_else)
+    if not judged.any() or _more_than_train_repeats(train_rows, population):
+        return judged, common
     sample, heldout_rows = population.sample, population.heldout_rows
-    thinning = (population.train_rows + heldout_rows) / max(sample.height, 1)
-    others = sample.unique(maintain_order=True)
-    repetitive = sample.height >= 4 * others.height
-    distinct = pl.concat(
-        [matched, others.join(matched, on=matched.columns, how="anti", nulls_equal=True, maintain_order="left")]
-    )
+    sample = sample.with_columns(__sl_train=population.is_train).unique(sample.columns, maintain_order=True)
+    others = sample.join(matched, on=matched.columns, how="anti", nulls_equal=True, maintain_order="left")
+    distinct = pl.concat([matched, others.select(matched.columns)])
+    thinning = (population.train_rows + heldout_rows) / max(population.sample.height, 1)
     # A sample has fewer neighbours than the table, which widens every box by this much.
-    sparseness = np.log(max(1.0, others.height * thinning / distinct.height))
-    all_fine = all(column.n_unique() * 2 > others.height for column in others)
-    channels = []
-    least_box = np.zeros(matched.height)
-    for channel in _channels(distinct):
-        channels.append(channel)
-        if channel.steps is not None and not repetitive:
-            least_box += _least_log_width(channel.steps, channel.plain)[: matched.height]
-        # Fine columns alone can settle it, unless there are coarse ones that they may be computed from.
-        if all_fine and (least_box[judged] >= sparseness + np.log(heldout_rows / _LONE_CHANCE)).all():
-            return judged
-    log_box = _log_box(_without_derived(channels), by_rank=repetitive)[: matched.height]
-    chances = np.exp(np.minimum(sparseness - log_box, 0))
-    return _improbable(np.where(judged, chances, 1), heldout_rows)
-
-
-def _nothing_repeats(population: Population) -> bool:
-    """In a table too small to show its steps, columns that never repeat a value give chance no footing."""
-    train = population.sample.filter(population.is_train)
-    return train.height < _FEW_ROWS and sum(column.n_unique() == train.height for column in train) >= 2
+    sparseness = max(1.0, sample.height * thinning / distinct.height)
+    # Where the usual value comes many times, there are few values that no row has.
+    all_seen = population.sample.height >= 4 * sample.height and not little_else
+    channels = _without_derived(list(_channels(distinct, all_seen)))
+    chances = np.exp(-_log_box(channels))
+    # Augmentation may fill the gaps of a grid in train, so the held-out rows are also looked at alone.
+    heldout = np.append(np.ones(matched.height, bool), ~others["__sl_train"].to_numpy())
+    on_grid = max(_offset_ties(channels, rows) / rows.mean() for rows in (heldout, np.ones_like(heldout)))
+    chances = np.maximum(chances, on_grid if on_grid > np.median(chances) else 0)[: matched.height] * sparseness
+    return _improbable(np.where(judged, chances.clip(max=1), 1), heldout_rows), common
 
 
 def _more_than_train_repeats(train_rows: Array, population: Population) -> bool:
@@ -97,12 +92,11 @@ def _more_than_train_repeats(train_rows: Array, population: Population) -> bool:
         return False
     from scipy.special import bdtr
 
-    uses = train.select(pl.struct(pl.all()).unique_counts()).to_series()
-    twins = int((uses == 2).sum())
+    twins = int((train.hash_rows().unique_counts() == 2).sum())
     matches_per_twin = 2 * population.heldout_rows * population.train_rows / train.height**2
     # Twins are counted in a sample, which may hold few by luck.
     as_few_twins = bdtr(twins, twins + matched_singles, 1 / (1 + matches_per_twin))
-    return bool(matched_singles >= _SURPLUS * (twins + 0.5) * matches_per_twin and as_few_twins < FALSE_ALARMS)
+    return matched_singles >= _SURPLUS * (twins + 0.5) * matches_per_twin and as_few_twins < np.exp(-least_evidence())
 
 
 def _improbable(chances: Array, heldout_rows: int) -> Array:
@@ -110,54 +104,49 @@ def _improbable(chances: Array, heldout_rows: int) -> Array:
     ordered = np.sort(chances)
     sizes = np.arange(1, len(ordered) + 1)
     expected = ordered.cumsum() / sizes * heldout_rows
-    passing = ordered[(expected <= np.maximum(CHANCE_SHARE * (sizes - 1), _LONE_CHANCE)) & (ordered < 1)]
+    passing = ordered[(expected <= np.maximum(CHANCE_SHARE * (sizes - 1), np.exp(-least_evidence()))) & (ordered < 1)]
     return chances <= passing.max(initial=-1)
 
 
-def _resting(matched: pl.DataFrame, train_rows: Array, train_size: int) -> Array:
-    """States that a sensor rests in: a few very common values, one code in every channel, or a flat or test signal."""
-    fourth_commonest = np.sort(train_rows)[-4] if len(train_rows) >= 4 else 0
-    resting = train_rows >= max(FEWEST_RESTING_ROWS, train_size / 1000, 4 * fourth_commonest)
-    numbers = matched.select(pl.selectors.numeric())
+def _without_signal(matched: pl.DataFrame) -> Array:
+    """Rows with one code in every channel, or with a flat or test signal."""
+    numbers, empty = matched.select(pl.selectors.numeric()), np.zeros(matched.height, bool)
     if numbers.width > 1:
         level = numbers.select(pl.min_horizontal(pl.all()) == pl.max_horizontal(pl.all())).to_series()
-        resting |= level.fill_null(False).to_numpy()
+        empty |= level.fill_null(False).to_numpy()
     for window in matched.select(
         pl.selectors.list(pl.selectors.numeric()) | pl.selectors.array(pl.selectors.numeric())
     ):
-        resting |= [_repeats_itself(samples) for samples in window.to_numpy()]
-    return np.asarray(resting)
+        empty |= [_repeats_itself(samples[~np.isnan(samples)]) for samples in as_array(window)]
+    return empty
 
 
-def _repeats_itself(samples: Array | None) -> bool:
+def _repeats_itself(samples: Array) -> bool:
     """Whether a window ends as it began: for half its length, or for more values than padding or chance would give."""
-    if samples is None or len(samples) < 2:
-        return False
-    periods = np.flatnonzero(samples[1:] == samples[0]) + 1
+    periods = np.flatnonzero(samples[1:] == samples[:1]) + 1
     repeats = (samples[period:] for period in periods if np.array_equal(samples[period:], samples[:-period]))
     longest = next(repeats, samples[:0])
-    return 2 * len(longest) >= len(samples) or len(np.unique(longest)) >= _FEWEST_REPEATED_VALUES
+    return 2 * len(longest) >= len(samples) > 1 or len(np.unique(longest)) >= _FEWEST_REPEATED_VALUES
 
 
-def _channels(distinct: pl.DataFrame) -> Iterator[_Channel]:
-    partitions = set()
-    for column in (part for each in distinct for part in _scalars(each)):
-        numeric = column.dtype.is_numeric()
-        values = (
-            column.cast(pl.Float64).fill_nan(None) if numeric else column.rank("dense").cast(pl.Float64)
-        ).to_numpy()
+def _channels(distinct: pl.DataFrame, all_seen: bool) -> Iterator[_Channel]:
+    groupings: set[int | None] = set()
+    columns = [part for each in distinct for part in _scalars(each)]
+    for column in sorted(columns, key=lambda column: -column.head(200).n_unique())[:_MOST_CHANNELS]:
+        numbers = column if column.dtype.is_numeric() else column.rank("dense")
+        values = numbers.cast(pl.Float64).to_numpy()
         levels, first, ranks, uses = np.unique(values, return_index=True, return_inverse=True, return_counts=True)
         plain = ~np.isfinite(values) | (values == 0)
-        if len(np.unique(ranks[~plain])) * 2 > (~plain).sum():
-            if numeric:
-                steps = _positions(levels)[ranks]
-            else:
-                steps = values * 10.0 ** min(float(column.cast(pl.Binary).bin.size().median()), 12)  # type: ignore[arg-type]
-            yield _Channel(ranks, steps, plain | (uses[ranks] > max(4, len(values) / 200)))
+        once, twice = np.count_nonzero(uses == 1), np.count_nonzero(uses == 2)
+        if 2 * once >= (~plain).sum() > 0 and not all_seen:
+            # Chao's estimate of the values that no row has.
+            fineness = 1 + once**2 / (2 * twice * len(levels)) if twice else _COUNTLESS
+            places = values if column.dtype.is_numeric() else np.zeros(len(values))
+            yield _Channel(places, ranks, fineness, plain | (uses[ranks] > max(4, len(values) / 200)))
         # A column that only relabels an earlier one, such as °F beside °C, adds nothing.
-        elif len(levels) > 1 and (partition := hash(first[ranks].tobytes())) not in partitions:
-            partitions.add(partition)
-            yield _Channel(ranks, None, plain)
+        elif len(levels) > 1 and (grouping := hash(first[ranks].tobytes())) not in groupings:
+            groupings.add(grouping if once < len(values) else None)
+            yield _Channel(values, ranks, 1, plain)
 
 
 def _scalars(column: pl.Series) -> Iterator[pl.Series]:
@@ -166,76 +155,52 @@ def _scalars(column: pl.Series) -> Iterator[pl.Series]:
             yield from _scalars(field)
     elif column.dtype in (pl.List, pl.Array):
         items = column.arr.to_list() if column.dtype == pl.Array else column
-        longest = int(items.list.len().max() or 0)  # type: ignore[arg-type]
-        for position in range(0, longest, max(1, longest // 16)):
+        for position in evenly(range(items.list.len().fill_null(0).to_numpy().max(initial=0)), _MOST_SAMPLES):
             yield from _scalars(items.list.get(position, null_on_oob=True))
     elif column.dtype != pl.Null:
         yield column.cast(pl.Int8) if column.dtype == pl.Boolean else column.to_physical()
 
 
-def _positions(levels: Array) -> Array:
-    """Sorted values, counted in the steps that they move in. No step is finer than their floating-point type."""
-    finite = np.isfinite(levels)
-    values = levels[finite]
-    with np.errstate(over="ignore"):
-        single = values.astype(np.float32)
-    spacing = np.spacing(np.abs(single if (single == values).all() else values)).astype(float)
-    gaps = np.diff(values)
-    steps = np.maximum(spacing[1:], spacing[:-1]).clip(max(_grid_step(gaps), _last_decimal(values, spacing)))
-    positions = np.full(len(levels), np.nan)
-    positions[finite] = np.append(0, np.cumsum(gaps / steps))
-    return positions
+def _orders(ranks: list[Array]) -> Iterator[Array]:
+    """A few sort orders of the rows. Rows that follow each other in one are neighbours."""
+    table = pl.DataFrame(ranks)
+    for turn in sorted({len(ranks) * each // _SORT_ORDERS for each in range(_SORT_ORDERS)}):
+        yield table.select(pl.arg_sort_by(table.columns[turn:] + table.columns[:turn])).to_series().to_numpy()
 
 
-def _grid_step(gaps: Array) -> float:
-    """The step of an even grid, such as that of rounded values that were then scaled, or 0."""
-    least = np.sort(gaps)[:_GRID_GAPS]
-    if len(least) >= 3 and least[2] <= least[0] * (1 + _OFF_GRID):
-        return float(least[0])
-    if len(least) < _GRID_GAPS:
-        return 0.0
-    steps = least[0] / np.arange(1, _MOST_GRID_STEPS)
-    multiples = least[:, None] / steps
-    return float(steps[(np.abs(multiples - multiples.round()) <= _OFF_GRID).all(axis=0)].max(initial=0))
-
-
-def _last_decimal(values: Array, spacing: Array) -> float:
-    """The last decimal place of rounded values, or 0."""
-    some = slice(None, None, len(values) // 200 + 1)
-    for decimals in range(12):
-        if (np.abs(values[some].round(decimals) - values[some]) <= 4 * spacing[some]).all():
-            return 10.0**-decimals
-    return 0.0
-
-
-def _log_width(distance: Array, plain: Array) -> Array:
-    return np.where(plain, 0, np.log(2 * np.nan_to_num(np.abs(distance), nan=1.0) + 1))
-
-
-def _least_log_width(steps: Array, plain: Array) -> Array:
-    """A bound on one side of every box, from this column alone."""
-    order = np.argsort(steps)
-    gaps = np.nan_to_num(np.diff(steps[order]), nan=0.0)
-    nearest = np.empty(len(order))
-    nearest[order] = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)) if len(gaps) else 0
-    return _log_width(nearest, plain)
-
-
-def _log_box(channels: list[_Channel], *, by_rank: bool) -> Array:
-    """The box around each row, to the nearest of its neighbours in a few sort orders."""
+def _log_box(channels: list[_Channel]) -> Array:
+    """The box around each row, to the nearest of its neighbours."""
     if not channels:
         return np.zeros(1)
     boxes = np.where(np.all([channel.plain for channel in channels], axis=0), 0, np.inf)
-    ranks = pl.DataFrame({str(number): channel.ranks for number, channel in enumerate(channels)})
-    for turn in {len(channels) * each // _SORT_ORDERS for each in range(_SORT_ORDERS)}:
-        order = ranks.select(pl.arg_sort_by(ranks.columns[turn:] + ranks.columns[:turn])).to_series().to_numpy()
-        for own, neighbour in ((order[1:], order[:-1]), (order[:-1], order[1:])):
-            box = np.zeros(len(own))
-            for channel in channels:
-                positions = channel.ranks if by_rank or channel.steps is None else channel.steps
-                box += _log_width(positions[own] - positions[neighbour], channel.plain[own])
+    for order in _orders([channel.ranks for channel in channels]):
+        sides = np.zeros((2, len(order) - 1))
+        for channel in channels:
+            width, counts = (
+                np.log1p(2 * channel.fineness * np.abs(np.diff(channel.ranks[order]))),
+                ~channel.plain[order],
+            )
+            sides += width * counts[1:], width * counts[:-1]
+        for own, box in zip((order[1:], order[:-1]), sides, strict=True):
             boxes[own] = np.minimum(boxes[own], box)
     return boxes
+
+
+def _offset_ties(channels: list[_Channel], rows: Array) -> float:
+    """The chance that two pairs of neighbours lie the same way apart. No offset at all is about as likely.
+
+    This shows a grid that no single column does, as after scaling or PCA.
+    """
+    if not channels or rows.sum() < 3:
+        return 0.0
+    values = np.nan_to_num(np.column_stack([channel.values[rows] for channel in channels]), posinf=0, neginf=0)
+    noise, ties = Precision(values).noise + np.finfo(np.float32).tiny, 0.0
+    for order in _orders([channel.ranks[rows] for channel in channels]):
+        offsets = (np.abs(np.diff(values[order], axis=0)) / noise).round()
+        uses = pl.DataFrame(offsets[offsets.any(axis=1)]).hash_rows().unique_counts().to_numpy().astype(float)
+        # One tie may be luck.
+        ties = max(ties, ((uses * (uses - 1)).sum() - 2) / len(order) ** 2)
+    return ties
 
 
 def _without_derived(channels: list[_Channel]) -> list[_Channel]:
@@ -243,10 +208,9 @@ def _without_derived(channels: list[_Channel]) -> list[_Channel]:
 
     If they were measured, rows that are crowded in the coarse columns would often agree in those alone.
     """
-    coarse = [channel for channel in channels if channel.steps is None]
+    coarse = [channel for channel in channels if channel.fineness == 1]
     if not coarse or len(coarse) == len(channels):
         return channels
-    ranks = pl.DataFrame({str(number): channel.ranks for number, channel in enumerate(coarse)})
-    crowded = (_log_box(coarse, by_rank=True) <= np.log(9.5)).sum()
-    agreeing = ranks.height - ranks.n_unique()
-    return coarse if crowded >= 10 * len(coarse) ** 2 * (agreeing + 1) else channels
+    ranks = pl.DataFrame([channel.ranks for channel in coarse])
+    crowded = (_log_box(coarse) <= np.log(9.5)).sum()
+    return coarse if crowded >= 10 * len(coarse) ** 2 * (ranks.height - ranks.n_unique() + 1) else channels

@@ -8,7 +8,6 @@ import pytest
 
 from sensorleak_dagster import LeakageInputError, Policy, audit, build_leakage_checks
 from sensorleak_dagster.checks.catalog import CHECKS
-from sensorleak_dagster.checks.rows import equal_rows
 from tests.checks.roles.oracles import EXACT_CHECKS, ROLES, typed_table
 from tests.leaks import leaky_case
 from tests.support import fifth
@@ -60,8 +59,7 @@ def test_exact_checks(load):
     assert [found.chart() for found in report.findings] == [found.chart() for found in expected.findings]
 
 
-@pytest.mark.parametrize("most_paired", [0, 1_000])
-def test_copies_with_nulls_windows_and_stamps_by_grouping_and_by_pairing(load, monkeypatch, most_paired):
+def test_copies_with_nulls_windows_and_stamps(load):
     rng = np.random.default_rng(0)
     kinds = pd.DataFrame(
         {
@@ -74,7 +72,6 @@ def test_copies_with_nulls_windows_and_stamps_by_grouping_and_by_pairing(load, m
     frame = fifth(rows.assign(t=rng.choice([1, 2, np.nan], 150), id=rng.choice(["p", "q"], 150)))
     expected = audit(frame, Policy(time="t", entity="id"), checks="duplicate_rows")
     assert expected.findings[0].affected_rows > 10
-    monkeypatch.setattr(equal_rows, "_MOST_PAIRED", most_paired)
     for data in (frame, load(frame)):
         assert_equal_reports(audit(data, Policy(time="t", entity="id"), checks="duplicate_rows"), expected)
 

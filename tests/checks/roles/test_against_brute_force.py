@@ -87,6 +87,18 @@ def test_window_overlap(seed):
     assert sorted(found.details()["overlap_duration"]) == sorted(shared_time(*pair) for pair in pairs)
 
 
+def is_held_across_the_cut(case, one, other):
+    """Whether two rows are their entity's last in train and its first after that."""
+
+    def times(rows):
+        return [row["t"] for row in rows if row["id"] == one["id"] and row["t"] is not None]
+
+    return one["id"] == other["id"] is not None and any(
+        one["t"] == max(times(train), default=math.inf) < min(times(heldout), default=-math.inf) == other["t"]
+        for train, heldout in case.pairs
+    )
+
+
 def test_duplicate_rows(seed):
     case = random_case(seed)
     pairs = [
@@ -96,7 +108,8 @@ def test_duplicate_rows(seed):
         if all(repr(one[column]) == repr(other[column]) for column in "xyz")
     ]
     found = run(case, "duplicate_rows")
-    assert_agrees(found, case, pairs, [])
+    held = {other["key"] for one, other in pairs if is_held_across_the_cut(case, one, other)}
+    assert_agrees(found, case, [(one, other) for one, other in pairs if other["key"] not in held], [])
     assert found.metrics["matching_rows"] == len(heldout_keys(pairs))
     listed = set(found.details()[["train_row", "test_row"]].itertuples(index=False, name=None))
     assert listed <= {(one["row"], other["row"]) for one, other in pairs}

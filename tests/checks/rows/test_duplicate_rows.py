@@ -49,6 +49,7 @@ def coarse_twins(rng):
         "a column computed from two coarse ones": np.column_stack(
             [climate, np.log(climate[:, 0]) * climate[:, 1] ** 0.7]
         ),
+        "rotated channels, as after PCA": rng.normal(20, 1.5, (rows, 3)).round(1) @ rng.normal(size=(3, 3)),
         "the logarithm of a count": np.log1p(rng.poisson(30, (rows, 1))),
         "a small table": rng.normal(20, 0.3, (60, 2)).round(1),
     }
@@ -217,3 +218,74 @@ def test_a_tiny_table_twice_is_a_leak():
 
 def test_asking_for_copies_without_features_is_unchecked():
     assert duplicates(fifth(pd.DataFrame({"t": range(5)})), time="t").status == "unchecked"
+
+
+@pytest.mark.parametrize(("originals", "severity"), [(1, "warn"), (3, "warn"), (20, "error")])
+def test_a_table_that_holds_little_but_copies(originals, severity):
+    rng = np.random.default_rng(0)
+    picks = rng.permutation(np.r_[np.arange(190) % originals, 190:200])
+    found = duplicates(table(rng.normal(size=(200, 5))[picks]))
+    assert (found.affected_rows, found.severity) == ((picks[4::5] < 190).sum(), severity)
+
+
+def test_a_column_that_marks_the_side_hides_no_copies():
+    frame = with_copies(table(np.random.default_rng(0).normal(size=(300, 3))), 20)
+    for marks in ([False, True], [2023, 2024], [0.5, 0.25], ["lab", "field"]):
+        assert duplicates(frame.assign(mark=np.where(frame["split"] == "train", *marks))).affected_rows == 20
+
+
+def test_blends_in_train_do_not_make_coarse_readings_look_fine():
+    rng = np.random.default_rng(0)
+    readings = table(rng.normal(20, 1, (2000, 3)).round(1))
+    blends = table(rng.normal(20, 1, (4000, 3))).assign(split="train")
+    found = duplicates(pd.concat([readings, blends], ignore_index=True))
+    assert (found.status, found.metrics["matching_rows"] > 5) == ("clean", True)
+
+
+def sensors(steps=100):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(5 * steps, 4)), columns=list("abcy"))
+    return frame.assign(id=np.arange(5).repeat(steps), t=np.tile(np.arange(steps), 5))
+
+
+def test_an_outage_filled_forward_across_the_cut_is_no_copy():
+    frame = sensors().assign(split=lambda rows: np.where(rows["t"] < 80, "train", "test"))
+    frame.loc[178:183, list("abcy")] = np.nan
+    found = duplicates(frame.ffill(), entity="id", time="t", target="y")
+    assert (found.status, found.metrics["matching_rows"]) == ("clean", 4)
+    assert duplicates(frame.ffill(), entity="id", ignore="t").severity == "warn"
+
+
+def test_sensors_that_share_the_weather_are_no_copies():
+    frame = sensors().assign(split=lambda rows: np.where(rows["id"] < 4, "train", "test"))
+    frame[list("abc")] = np.tile(frame[list("abc")][:100], (5, 1))
+    assert duplicates(frame, entity="id", time="t", target="y").status == "clean"
+    assert duplicates(frame, entity="id", time="t", ignore="y").severity == "warn"
+
+
+def test_a_recording_under_a_second_id_blocks():
+    frame = sensors().assign(split="train")
+    found = duplicates(pd.concat([frame, frame[:100].assign(id=9, split="test")]), entity="id", time="t", target="y")
+    assert (found.affected_rows, found.severity) == (100, "error")
+
+
+def test_matches_with_other_labels_only_warn():
+    frame = with_copies(table(np.random.default_rng(0).normal(size=(300, 3))), 20)
+    found = duplicates(frame.assign(y=np.arange(300) / 7), target="y")
+    assert (found.affected_rows, found.severity) == (20, "warn")
+
+
+def test_the_label_tells_copies_among_coarse_readings():
+    rng = np.random.default_rng(0)
+    rows = np.column_stack([rng.normal(20, 0.6, (2000, 2)).round(1), rng.normal(size=2000)])
+    assert duplicates(table(rows), target="x2").status == "clean"
+    found = duplicates(table(rng.permutation(np.vstack([rows, rows[:1000]]))), target="x2")
+    assert (found.severity, found.affected_rows > 250) == ("error", True)
+
+
+@pytest.mark.parametrize("store", [pl.Series, lambda windows: pl.Series(windows.tolist())], ids=["arrays", "lists"])
+def test_windows_that_agree_in_most_steps_are_no_copies(store):
+    windows = np.random.default_rng(0).normal(size=(50, 16, 3))
+    windows[:, 4:] = 0.0
+    windows[9] = np.where(windows[2] == 0, -0.0, windows[2])
+    found = duplicates(pl.DataFrame({"window": store(windows), "split": np.resize(["train"] * 4 + ["test"], 50)}))
+    assert (found.affected_rows, found.metrics["matching_rows"]) == (1, 1)
