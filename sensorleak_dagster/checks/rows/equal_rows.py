@@ -109,9 +109,11 @@ class Comparison:
         """Add what labels and times say about each match."""
         splits, source, time = self.splits, self._source, self._time
         order = nw.col(*time or [ROW])
-        ends = splits.frame(*source, *time or [ROW]).group_by(PARTITION, *source)
-        ends = ends.agg(order.min().alias(_FIRST), order.max().alias(_LAST))
-        rows = rows.join(ends, on=[PARTITION, *source], how="left")
+        ends = splits.frame(*source, *time or [ROW]).with_columns(nw.lit(0).alias(_KEY))
+        first, last = nw.when(pair.is_heldout).then(order), nw.when(pair.is_train).then(order)
+        ends = ends.with_columns(first.alias(_FIRST), last.alias(_LAST)).group_by(_KEY, *source)
+        ends = ends.agg(nw.col(_FIRST).min(), nw.col(_LAST).max())
+        rows = rows.with_columns(nw.lit(0).alias(_KEY)).join(ends, on=[_KEY, *source], how="left")
         labelled = ~nw.col(*self._label).is_null() if self._label else nw.lit(False)
         rows = rows.with_columns(
             pair.is_train.cast(nw.Int64).alias(TWINS),

@@ -147,3 +147,56 @@ def test_real_quantized_signals(data_dir, file, column):
     signal = pd.read_parquet(data_dir / f"{file}.parquet")[column].to_numpy()
     assert check(as_lists(cut(signal, 64, 32))).status == "leak"
     assert [check(as_lists(cut(signal, length, length))).status for length in (12, 24, 64)] == ["clean"] * 3
+
+
+def as_arrays(windows):
+    return pl.DataFrame(
+        {"X": np.ascontiguousarray(windows), "split": np.resize(["train"] * 4 + ["test"], len(windows))}
+    )
+
+
+def as_numbered(windows):
+    _, channels, steps = windows.shape
+    return fifth(pd.DataFrame({f"ch{c}_t{t}": windows[:, c, t] for t in range(steps) for c in range(channels)}))
+
+
+@pytest.mark.parametrize("store", [as_arrays, lambda windows: as_arrays(windows.transpose(0, 2, 1)), as_numbered])
+def test_short_windows_with_more_channels_than_steps(store):
+    found = check(store(cut(walk(1_005, 14), 10, 5)))
+    assert (found.affected_rows, found.metrics["longest_overlap"], found.severity) == (40, 5, "error")
+    assert check(store(cut(walk(2_000, 14), 10, 10))).status == "clean"
+
+
+NORMALIZED = {
+    "baseline": lambda windows: windows - windows[..., :8].mean(axis=-1, keepdims=True),
+    "z-score": lambda windows: (windows - windows.mean(axis=-1, keepdims=True)) / windows.std(axis=-1, keepdims=True),
+}
+
+
+@pytest.mark.parametrize("normalize", NORMALIZED.values(), ids=NORMALIZED)
+@pytest.mark.parametrize("shape", [(1, 64, 32), (3, 64, 32), (14, 10, 2)])
+def test_windows_that_were_shifted_or_scaled_one_by_one(normalize, shape):
+    channels, length, stride = shape
+    signal = walk(200 * length, channels).astype("float32")
+    found = check(as_arrays(normalize(cut(signal, length, stride)[:200])))
+    assert (found.affected_rows, found.metrics["longest_overlap"], found.severity) == (40, length - stride, "error")
+    assert "shift or scaling" in found.summary
+    assert check(as_arrays(normalize(cut(signal, length, length)))).status == "clean"
+
+
+def test_sine_waves_of_any_size_and_phase_share_nothing():
+    size, phase = noise(2, 2_000, 1)
+    assert check(as_arrays(size * np.sin(np.arange(64) / 15 + phase))).status == "clean"
+
+
+def test_one_shared_channel_among_several_is_named_and_only_warns():
+    windows = noise(100, 4, 40)
+    windows[:, 2] = cut(walk(2_020), 40, 20)
+    for found, name in ((check(as_arrays(windows)), "`X[2, :]`"), (check(as_numbered(windows)), "`ch2_t0 … ch2_t39`")):
+        assert (found.affected_rows, found.severity) == (20, "warn")
+        assert f"in {name}." in found.summary
+
+
+def test_an_overlap_that_the_screen_shows_is_counted_in_all_rows(monkeypatch):
+    monkeypatch.setattr(shared_samples, "SCREENED_VALUES", 0)
+    assert check(as_arrays(NORMALIZED["z-score"](cut(walk(20_020, 2), 40, 20)))).affected_rows == 200

@@ -1,7 +1,11 @@
 """Raw windows on both sides that were cut from the same stretch of a recording."""
 
+import math
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import narwhals as nw
 import numpy as np
 import polars as pl
 
@@ -17,34 +21,36 @@ from sensorleak_dagster.checks.rows.matches import (
     match_table,
 )
 from sensorleak_dagster.checks.rows.shared_samples.runs import shared_runs
+from sensorleak_dagster.checks.rows.shared_samples.signals import SHAPE_LOSS, Signal, Windows, by_channel, shapes
 from sensorleak_dagster.dataset.kinds import Kind
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.numeric import evenly
-from sensorleak_dagster.dataset.raw_windows import (
-    SHORTEST_RUN,
-    channels,
-    values_per_row,
-    window_array,
-    window_columns,
-    window_label,
-)
+from sensorleak_dagster.dataset.raw_windows import values_per_row, window_columns, window_label
 from sensorleak_dagster.dataset.sampling import random_rows
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.arrays import Array
-from sensorleak_dagster.stats.evidence import FALSE_ALARMS
+from sensorleak_dagster.stats.evidence import least_evidence
 from sensorleak_dagster.wording import listing, verb
 
+# Rows are sampled where reading them would copy more values than this.
 MOST_VALUES = 50_000_000
+# All but the most promising signals are first tried on this many values, and on all rows only if they overlap there.
+SCREENED_VALUES = 1_000_000
 CHART_SAMPLES = 400
+_PAIRS_INSPECTED = 30
 
 
 @dataclass(frozen=True)
 class _Overlaps:
-    """What one channel shares, with the values of one held-out window and its train window."""
+    """What one signal shares. `example` holds one channel of a held-out window and of its train window."""
 
     columns: list[str]
+    channels: list[str]
     matches: pl.DataFrame
     example: Array
+    scaled: bool
+    # False if most channels differ, as they do where windows only have a calendar or the weather in common.
+    proven: bool
 
 
 class SharedSamples(Check):
@@ -61,29 +67,32 @@ class SharedSamples(Check):
             summary = "The table holds no raw windows, as lists or as numbered columns, that could share samples."
             return Measurement(found=False, applies=False, summary=summary, metrics={"longest_overlap": 0})
         every = [column for columns in windows for column in columns]
-        rows = random_rows(splits, *every, rows=MOST_VALUES // values_per_row(splits, every))
-        series = [
-            (columns, np.ascontiguousarray(channel, float))
-            for columns in windows
-            for array in [window_array(rows.select(columns))]
-            for _, channel in channels(array, 1 + int(np.argmax(array.shape[1:])))
-            if channel.shape[1] >= SHORTEST_RUN
+        copied = [
+            column for column, dtype in splits.dtypes(*every).items() if dtype != nw.Array or not splits.in_memory
         ]
-        found = [overlaps for each in series if (overlaps := _search(splits, rows, *each, FALSE_ALARMS / len(series)))]
+        rows = random_rows(splits, *every, rows=MOST_VALUES // values_per_row(splits, copied))
+        groups = defaultdict(list)
+        for columns in windows:
+            groups[len(columns) if len(columns) > 1 else columns[0]].append(columns)
+        found = [
+            each for series in groups.values() for each in _search(splits, rows, Windows(rows, series), len(groups))
+        ]
         if not found:
             summary = (
-                f"No {splits.heldout_name} row shares a run of {SHORTEST_RUN} or more samples with "
-                f"{splits.train_row} in {listing(map(window_label, windows))}, "
-                "beyond what chance or repetition explains."
+                f"No {splits.heldout_name} row shares a run of samples with {splits.train_row} in "
+                f"{listing(map(window_label, windows))}, beyond what chance or repetition explains."
             )
             return Measurement(found=False, summary=summary, metrics={"longest_overlap": 0})
+        found.sort(key=lambda each: not each.proven)
         matches = first_matches([each.matches for each in found])
         affected = affected_by(splits, matches, *[rows[PARTITION].to_numpy()] * 2)
         longest = int(matches["shared_samples"].to_numpy().max())
         summary = (
             f"{share_of_heldout(splits, matches.height, affected.out_of)} {verb(matches.height, 'shares', 'share')} "
             f"up to {longest:,} samples with {splits.train_row} in "
-            f"{listing(dict.fromkeys(window_label(each.columns) for each in found))}."
+            f"{listing(dict.fromkeys(channel for each in found for channel in each.channels))}"
+            f"{', apart from a shift or scaling of each window' * found[0].scaled}."
+            f"{' Most other channels differ there.' * (not found[0].proven)}"
         )
         return Measurement(
             found=True,
@@ -91,28 +100,68 @@ class SharedSamples(Check):
             affected=affected,
             columns=list(dict.fromkeys(column for each in found for column in each.columns)),
             metrics={"longest_overlap": longest},
+            proven=found[0].proven,
             details=details_of(splits, matches),
             chart=lambda: _chart(found[0]),
         )
 
 
-def _search(
-    splits: Splits, rows: pl.DataFrame, columns: list[str], windows: Array, false_alarms: float
-) -> _Overlaps | None:
+def _search(splits: Splits, rows: pl.DataFrame, windows: Windows, groups: int) -> Iterator[_Overlaps]:
     partitions = rows[PARTITION].to_numpy()
-    heldout = np.flatnonzero(is_heldout(splits, partitions))
-    runs = shared_runs(
-        windows, heldout, lambda own, other: crosses(splits, partitions[own], partitions[other]), false_alarms
-    )
-    # Columns such as `sensor_1` to `sensor_21` are known to be a window only once some row is another one, shifted.
-    if runs.is_empty() or (len(columns) > 1 and not runs["shift"].abs().max()):
-        return None
+    waiting, every = is_heldout(splits, partitions), np.arange(rows.height)
+    # Among a few times the square root of the rows, shuffled windows already overlap in dozens of pairs.
+    size = max(SCREENED_VALUES // max(math.prod(windows.shape), 1), 8 * math.isqrt(rows.height))
+    drawn = np.random.default_rng(0).permutation(every)
+    screened = np.union1d(drawn[:size], drawn[waiting[drawn]][: size // 5]) if size < rows.height else every
+    some = windows.at(screened)
+    signals = list(windows.signals(some[:: len(some) // 50 + 1]))
+    least = least_evidence(2 * max(waiting.sum() * len(signals), 1) * groups)
+
+    def runs_of(signal: Signal, values: Array, among: Array) -> pl.DataFrame:
+        runs = shared_runs(
+            values,
+            np.flatnonzero(waiting[among]),
+            lambda own, other: crosses(splits, partitions[among[own]], partitions[among[other]]),
+            least,
+            signal.shortest_run,
+            tolerance=int(signal.scaled),
+        )
+        # Columns such as `sensor_1` to `sensor_21` are known to be a window only once some row is another one, shifted.
+        return runs if not windows.numbered or runs["shift"].abs().max() else runs.clear()
+
+    for signal, promising in signals:
+        if screened is every:
+            runs = runs_of(signal, signal.of(some), every)
+        elif waiting.any() and (promising or runs_of(signal, signal.of(some), screened).height):
+            runs = runs_of(signal, windows.signal(signal), every)
+        else:
+            continue
+        if runs.height:
+            yield (overlaps := _describe(rows, windows, signal, runs))
+            waiting[runs["heldout"]] = not overlaps.proven
+
+
+def _describe(rows: pl.DataFrame, windows: Windows, signal: Signal, runs: pl.DataFrame) -> _Overlaps:
+    """Tell from a few of the pairs which channels they share."""
     runs = runs.sort("samples", "heldout", "train", "shift", descending=[True, False, False, False])
-    own, other = runs["heldout"].to_numpy(), runs["train"].to_numpy()
-    matches = match_table(
-        rows, own, other, window=pl.lit(window_label(columns)), shared_samples=runs["samples"], shift=runs["shift"]
-    )
-    return _Overlaps(columns, matches, windows[[own[0], other[0]]])
+    shares, example = [], None
+    for own, other, shift, _ in runs.gather_every(runs.height // _PAIRS_INSPECTED + 1).iter_rows():
+        pair = by_channel(windows.at(np.array([own, other])), signal.axis)
+        example = pair if example is None else example
+        first, second = shapes(pair) if signal.scaled else pair
+        first, second = first[:, max(-shift, 0) :], second[:, max(shift, 0) :]
+        steps = min(first.shape[1], second.shape[1])
+        gaps, moves = np.abs(first[:, :steps] - second[:, :steps]), (np.abs(np.diff(first[:, :steps])) > 0).any(axis=1)
+        shares.append([moves & ((gaps > signal.scaled).mean(axis=1) <= 0.1), moves])
+    agreeing, moving = np.sum(shares, axis=0)
+    shared = np.flatnonzero(2 * agreeing > moving).tolist() or list(signal.channels)
+    labels = [windows.label(signal.axis, channel) for channel in shared]
+    named = [windows.series[at] for at in shared] if signal.axis == 2 and windows.numbered else windows.series
+    facts = {"shared_samples": runs["samples"] + SHAPE_LOSS * signal.scaled, "shift": runs["shift"]}
+    matches = match_table(rows, runs["heldout"].to_numpy(), runs["train"].to_numpy(), window=pl.lit(labels[0]), **facts)
+    columns = [column for series in named for column in series]
+    proven = bool(2 * len(shared) >= np.count_nonzero(moving))
+    return _Overlaps(columns, labels, matches, np.asarray(example)[:, shared[0]], signal.scaled, proven)
 
 
 def _chart(overlaps: _Overlaps) -> Plot:
@@ -120,7 +169,9 @@ def _chart(overlaps: _Overlaps) -> Plot:
     heldout, train = overlaps.example
     places = np.array(evenly(range(len(train)), CHART_SAMPLES))
     shifted = places + match["shift"]
-    shared = heldout[places] == np.where((shifted >= 0) & (shifted < len(train)), train[shifted % len(train)], np.nan)
+    shared = (
+        (shifted >= 0) & (shifted < len(train)) & (overlaps.scaled | (heldout[places] == train[shifted % len(train)]))
+    )
     traces = [
         Trace(f"train row {match['train_row']}", "train", places.tolist(), train[places].tolist(), joined=True),
         Trace(f"held-out row {match['test_row']}", "heldout", shifted.tolist(), heldout[places].tolist(), joined=True),

@@ -9,34 +9,39 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.dataset.raw_windows import SHORTEST_RUN
 from sensorleak_dagster.stats.arrays import Array
 
 _BLOCK_VALUES = 100_000
-_TABLE_BITS = 20
+_TABLE_BITS = 18
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 # Steps are told apart to three digits, so that rounding errors do not make equal steps look rare.
 _STEP_MASK = np.uint64(2**64 - 2**42)
 
 
 def shared_runs(
-    windows: Array, heldout: Array, crosses: Callable[[Array, Array], Array], false_alarms: float
+    windows: Array,
+    heldout: Array,
+    crosses: Callable[[Array, Array], Array],
+    least: float,
+    shortest: int,
+    tolerance: int,
 ) -> pl.DataFrame:
     """The `samples` that a `heldout` window shares with a `train` window, and the `shift` between their starts.
 
     Two windows of one length overlap at their ends, so only a held-out window's first and last informative run are
-    looked up. Where 8 samples of coarse values could match by chance, the runs are 16 long, then 32, and so on.
+    looked up. Where the `shortest` run could match by chance, its length is doubled, again and again. A run needs
+    `least` evidence against one place in one window. Values that differ by `tolerance` or less do not end it.
     """
     surprise = _Surprise(windows)
     informative = np.log(windows.size)
-    convincing = informative + np.log(2 * max(len(heldout), 1) / false_alarms)
-    length, waiting = SHORTEST_RUN, heldout
+    convincing = informative + least
+    length, waiting = shortest, heldout
     found = [pl.DataFrame(schema=dict.fromkeys(["heldout", "train", "shift", "samples"], pl.Int64))]
     while len(waiting) and length <= windows.shape[1]:
         probes, waiting = _probes(windows, waiting, surprise, length, informative)
         proposed = _proposals(probes, _occurrences(windows, probes, length), crosses) if probes.height else probes
         for block in _blocks(proposed.height, windows):
-            found.append(_verified(windows, proposed[block], surprise, convincing))
+            found.append(_verified(windows, proposed[block], surprise, convincing, shortest, tolerance))
         length *= 2
     return pl.concat(found)
 
@@ -56,11 +61,16 @@ class _Surprise:
 
     @staticmethod
     def _slots(windows: Array) -> tuple[Array, Array, Array]:
-        steps = np.diff(windows, axis=1, prepend=0)
+        steps = np.diff(windows.astype(float, copy=False), axis=1, prepend=0)
         step_slots = _slot(_mixed(steps.view(np.uint64) + np.uint64(2**41) & _STEP_MASK))
         informative = ~np.isnan(steps)
         informative[:, 1:] &= step_slots[:, 1:] != step_slots[:, :-1]
-        return _slot(_mixed((windows + 0.0).view(np.uint64))), step_slots, informative
+        return _slot(_mixed(_bits(windows))), step_slots, informative
+
+
+def _bits(values: Array) -> Array:
+    # Adding zero takes the sign off -0.0.
+    return np.asarray(np.add(values, 0.0, dtype=float).view(np.uint64))
 
 
 def _mixed(bits: Array) -> Array:
@@ -80,7 +90,7 @@ def _blocks(rows: int, windows: Array) -> Iterator[slice]:
 
 def _run_hashes(windows: Array, length: int) -> Array:
     """The hash of the run that starts at each sample. `length` is a power of two."""
-    hashes, span = _mixed((windows + 0.0).view(np.uint64)), 1
+    hashes, span = _mixed(_bits(windows)), 1
     while span < length:
         hashes = hashes[:, :-span] * np.uint64(pow(int(_MIXER), span, 2**64)) + hashes[:, span:]
         span *= 2
@@ -136,24 +146,26 @@ def _proposals(probes: pl.DataFrame, places: pl.DataFrame, crosses: Callable[[Ar
     return pl.concat(parts)
 
 
-def _verified(windows: Array, pairs: pl.DataFrame, surprise: _Surprise, convincing: float) -> pl.DataFrame:
+def _verified(
+    windows: Array, pairs: pl.DataFrame, surprise: _Surprise, convincing: float, shortest: int, tolerance: int
+) -> pl.DataFrame:
     """The pairs that agree up to both ends of their overlap, or in a far less likely run that no third window has."""
     start, shift = (pairs[name].to_numpy()[:, None] for name in ("start", "shift"))
     own, places = _unpadded(windows[pairs["heldout"]]), np.arange(windows.shape[1])
     facing = places + shift
     other = np.take_along_axis(_unpadded(windows[pairs["train"]]), facing % len(places), axis=1)
     overlap = (facing >= 0) & (facing < len(places)) & ~np.isnan(own + other)
-    differs = overlap & (own != other)
+    differs = overlap & (np.abs(own - other) > tolerance)
     stretches = differs.cumsum(axis=1)
     run = overlap & ~differs & (stretches == np.take_along_axis(stretches, start, axis=1))
-    evidence = (surprise.of(own) * run).sum(axis=1)
+    evidence = (surprise.of(own) * (run & (own == other))).sum(axis=1)
     # Channels that are laid end to end differ at their joints, so only the ends of the overlap must agree.
     depth = overlap.cumsum(axis=1)
-    at_ends = (depth <= SHORTEST_RUN) | (depth > depth[:, -1:] - SHORTEST_RUN)
+    at_ends = (depth <= shortest) | (depth > depth[:, -1:] - shortest)
     aligned = ~(differs & at_ends).any(axis=1) & (evidence >= convincing)
     spliced = (pairs["uses"].to_numpy() == 2) & (shift[:, 0] != 0) & (evidence >= 2 * convincing)
     pairs = pairs.select("heldout", "train", "shift", samples=(overlap & ~differs).sum(axis=1))
-    return pairs.filter((aligned | spliced) & (run.sum(axis=1) >= SHORTEST_RUN))
+    return pairs.filter((aligned | spliced) & (run.sum(axis=1) >= shortest))
 
 
 def _unpadded(windows: Array) -> Array:
