@@ -1,9 +1,9 @@
 """The rows of a manifest whose recordings are the same file, or files with the same bytes."""
 
 import hashlib
-import os
 import stat
 from collections import Counter
+from pathlib import Path
 
 import narwhals as nw
 import polars as pl
@@ -44,7 +44,7 @@ def content_ids(paths: list[str]) -> dict[str, str]:
     uses, contents = Counter(sizes.values()), {}
     for path, size in sizes.items():
         try:
-            with open(path, "rb") as file:
+            with Path(path).open("rb") as file:
                 contents[path] = hashlib.file_digest(file, "sha256").hexdigest() if uses[size] > 1 else str(size)
         except OSError:
             continue
@@ -54,7 +54,7 @@ def content_ids(paths: list[str]) -> dict[str, str]:
 def _size(path: str) -> int:
     """Zero for all but regular files: reading a pipe or a device may never end."""
     try:
-        status = os.stat(path)
+        status = Path(path).stat()
     except (OSError, ValueError):
         return 0
     return status.st_size if stat.S_ISREG(status.st_mode) else 0
