@@ -1,7 +1,7 @@
 """Refusing to start a step that would read a split which its checks have not cleared."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import islice
 from typing import Any, NoReturn
@@ -137,7 +137,7 @@ class _Guard:
             return parts
         return [part for part in parts if part in delivered or part in self.audited(key)]
 
-    def _uncleared(self, part: Part, checks: Collection[str]) -> Iterator[str]:
+    def _uncleared(self, part: Part, checks: Mapping[str, str]) -> Iterator[str]:
         """Without `checks`, the newest record says which are blocking."""
         rerun = f"Run the checks on {named(part.key)}, or materialize it with them."
         waiting = set(checks) or None
@@ -148,6 +148,10 @@ class _Guard:
                     self.unaudited.add(changed.key)
                     yield f"{changed} has changed since {part} was audited. {rerun}"
                     return
+                if any(record.blocking[check] != checks[check] for check in answered if checks):
+                    self.unaudited.add(part.key)
+                    yield f"The settings of the checks have changed since {part} was audited. {rerun}"
+                    return
                 yield from _problems(part, record, answered)
             waiting -= set(answered)
             if not waiting:
@@ -156,14 +160,15 @@ class _Guard:
         unexamined = f"examined by {listing(sorted(waiting))}" if waiting else "audited"
         yield f"The latest data of {part} has not been {unexamined}. {rerun}"
 
-    def _leaked_into(self, built: dg.EventLogRecord, part: Part, checks: Collection[str]) -> Iterator[str]:
+    def _leaked_into(self, built: dg.EventLogRecord, part: Part, checks: Mapping[str, str]) -> Iterator[str]:
         """Only a known leak counts here. What was built from an older, honest split stays usable."""
         waiting = set(checks)
         for record in audit_records(self.instance, part, self.version(part, built.storage_id).materialization):
             answered = sorted(waiting & record.problems.keys())
             if answered and not self._changed(record, built.storage_id):
                 waiting -= set(answered)
-                leaks = [check for check in answered if (problem := record.problems[check]) and problem.leak]
+                current = [check for check in answered if record.blocking[check] == checks[check]]
+                leaks = [check for check in current if (problem := record.problems[check]) and problem.leak]
                 stale = _names(filter(None, [built.asset_key]))
                 for reason in _problems(part, record, leaks):
                     yield f"{reason} Then materialize {stale} again, as it was built from that data."

@@ -33,6 +33,7 @@ from sensorleak_dagster.finding import EVIDENCE_ROWS, Finding, plain_cell
 from sensorleak_dagster.inputs.tables import open_table
 from sensorleak_dagster.orchestration.assets import Asset, AssetLike, SplitAssets
 from sensorleak_dagster.orchestration.loading import Dataset
+from sensorleak_dagster.orchestration.marks import checksum
 from sensorleak_dagster.orchestration.results import CheckResult, check_result, table
 from sensorleak_dagster.orchestration.step import Declared, build_check_step
 from sensorleak_dagster.policy import Policy, Severity
@@ -99,7 +100,10 @@ def build_gx_checks(
             link = {}
         return (_check_result(name_of, result, link) for result in outcome.results)
 
-    declared = [Declared(name, _description(config), _severity(config)) for name, config in configs.items()]
+    declared = [
+        Declared(name, _description(config), _severity(config), checksum(json.loads(_settings(config))))
+        for name, config in configs.items()
+    ]
     target = SplitAssets({None: Asset.of(asset)})
     return build_check_step(f"gx_{suite_name}", target, declared, examine, blocking=blocking, load=load)
 

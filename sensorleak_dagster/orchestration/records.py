@@ -4,7 +4,7 @@ Dagster's own check results will not do: no public call reads them, a planned ru
 one materialization, never the other splits or an observed version.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -68,16 +68,16 @@ class Problem:
 
 @dataclass(frozen=True)
 class AuditRecord:
-    """`blocking` names all the asset's blocking checks. `problems` has those of them that ran, None for a pass."""
+    """`blocking` has the settings of all the asset's blocking checks. `problems` has those that ran: None if passed."""
 
     examined: Mapping[Part, Version]
-    blocking: Sequence[str]
+    blocking: Mapping[str, str]
     problems: Mapping[str, Problem | None]
 
     def as_event(self, part: Part) -> dg.AssetObservation:
         stored = {
             "examined": [[each.key.path, each.partition, asdict(version)] for each, version in self.examined.items()],
-            "blocking": list(self.blocking),
+            "blocking": dict(self.blocking),
             "problems": {check: problem and asdict(problem) for check, problem in self.problems.items()},
         }
         return dg.AssetObservation(AUDITS, partition=part.label, metadata={"audit": dg.MetadataValue.json(stored)})

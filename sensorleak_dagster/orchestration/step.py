@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import dagster as dg
@@ -13,7 +13,7 @@ from sensorleak_dagster.orchestration import internals, wiring
 from sensorleak_dagster.orchestration.assets import Asset, SplitAssets, named
 from sensorleak_dagster.orchestration.internals import Context
 from sensorleak_dagster.orchestration.loading import Dataset, Loader, NeverMaterialized, datasets_of_run
-from sensorleak_dagster.orchestration.marks import EXAMINES, as_metadata, blocking_checks
+from sensorleak_dagster.orchestration.marks import EXAMINES, SETTINGS, as_metadata, blocking_checks, checksum
 from sensorleak_dagster.orchestration.records import AuditRecord, Part, Problem, Version
 from sensorleak_dagster.orchestration.results import CheckResult, check_result
 from sensorleak_dagster.policy import Policy, Severity
@@ -31,10 +31,14 @@ class Declared:
     name: str
     description: str
     worst: Severity
+    settings: str
 
     @classmethod
     def of(cls, check: Check, policy: Policy) -> Self:
-        return cls(check.name, f"Checks that {check.claim}.", check.severity(policy))
+        # Defaults are left out, so that a version of this package with one more field outdates no audit.
+        given = {each.name: value for each in fields(policy) if (value := getattr(policy, each.name)) != each.default}
+        settings = checksum([given, str(policy.order)])
+        return cls(check.name, f"Checks that {check.claim}.", check.severity(policy), settings)
 
 
 def build_check_step(
@@ -53,6 +57,7 @@ def build_check_step(
         wiring.verify_partitions(splits, splits.assets[0].partitions_def)
     if on and splits.partitions_def != on.partitions_def:
         raise LeakageInputError("The data and the checked asset are not partitioned alike. Partition both, or neither.")
+    examined = as_metadata({asset.key for asset in (*splits.assets, *targets)})
     # Dagster calls partitioned checks a preview, and the user has no other choice to make.
     with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
         specs = [
@@ -62,7 +67,7 @@ def build_check_step(
                 description=check.description,
                 blocking=blocking and check.worst == "error",
                 partitions_def=splits.partitions_def,
-                metadata={EXAMINES: as_metadata({asset.key for asset in (*splits.assets, *targets)})},
+                metadata={EXAMINES: examined, SETTINGS: check.settings},
                 # Splits do not name each other, so that Dagster can cut the step where one is made from another.
                 additional_deps=[asset.key for asset in splits.assets if on and asset.key != on.key],
             )
@@ -196,7 +201,7 @@ class _Run:
     def _records(self, results: Sequence[CheckResult], versions: dict[Part, Version]) -> Iterator[dg.AssetObservation]:
         for part in versions:
             if any(spec.asset_key == part.key for spec in self.specs):
-                blocking = [check.name for check in blocking_checks(self.graph, part.key)]
+                blocking = {check.name: check.metadata[SETTINGS] for check in blocking_checks(self.graph, part.key)}
                 problems = {result.name: _problem(result) for result in results if result.name in blocking}
                 yield AuditRecord(versions, blocking, problems).as_event(part)
 

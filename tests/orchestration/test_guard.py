@@ -114,6 +114,18 @@ def test_the_other_side_must_exist_and_be_the_one_that_was_audited(location):
     assert not location.run("model").built
 
 
+def test_a_pass_under_another_policy_clears_nothing(location):
+    windows = dg.asset(name="windows")(lambda: labelled("ab", "cd", site=list("wxxy")))
+    location.define([windows, consumer(windows)], [])
+    plain = location.defs
+    location.defs = with_leakage_checks(plain, windows, POLICY, checks=CHECK)
+    assert "model" in location.run().built
+    location.defs = with_leakage_checks(plain, windows, POLICY.replace(), checks=CHECK)
+    assert location.run("model").success
+    location.defs = with_leakage_checks(plain, windows, POLICY.replace(entity="site"), checks=CHECK)
+    assert "settings of the checks have changed" in location.run("model").errors
+
+
 def test_what_a_split_is_made_from_can_be_built_while_a_leak_stands(location):
     sensors = {"train": "ab", "test": "bc"}
     splits = {"train": source("train", sensors), "test": source("test", sensors, deps=["scaler"])}
@@ -253,6 +265,22 @@ def test_another_code_location_takes_no_audit_for_a_pass(location):
     assert elsewhere().success
     assert "`south` has not been audited" in elsewhere("north", "south").errors
     assert "does not depend on `nroth`" in elsewhere("nroth").errors
+
+
+def test_another_code_location_looks_at_the_days_that_it_reads(location):
+    @dg.asset(partitions_def=DAYS)
+    def windows(context):
+        return labelled("ab", "bc" if context.partition_key == MONDAY else "cd")
+
+    @dg.asset(deps=["windows"], partitions_def=DAYS)
+    def model(context):
+        require_leakage_passed(context)
+
+    location.define([windows], entity_checks(windows))
+    for day in (MONDAY, TUESDAY):
+        location.run(partition_key=day)
+    location.define([windows.get_asset_spec(), model], [])
+    assert [location.run("model", partition_key=day).success for day in (MONDAY, TUESDAY)] == [False, True]
 
 
 def leaky_project():

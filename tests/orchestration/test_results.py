@@ -11,6 +11,7 @@ import pytest
 from sensorleak_dagster import Finding, Policy, audit, build_leakage_checks
 from sensorleak_dagster.checks.roles.entity_overlap import EntityOverlap
 from sensorleak_dagster.orchestration.results import check_result
+from sensorleak_dagster.storage import open_location
 from tests.orchestration.support import CHECK, POLICY, consumer, entity_checks, labelled, source
 
 EXACT = ["temporal_order", "entity_overlap", "spatial_proximity", "window_overlap", "duplicate_rows"]
@@ -120,6 +121,17 @@ def test_a_report_is_written_to_a_url(location, tmp_path, monkeypatch):
     [page] = tmp_path.rglob("*.html")
     assert (page.parents[1].name, str(page)) == ("my reports", result.metadata["report"].value)
     assert "1 of 2 test ids" in page.read_text()
+
+
+def test_a_report_is_written_to_an_object_store(location, request):
+    pytest.importorskip("moto", reason="the mock of S3 is installed beside pandas 3 only")
+    s3 = request.getfixturevalue("s3")
+    windows = dg.asset(name="windows")(lambda: labelled("ab", "bc"))
+    location.define([windows], entity_checks(windows, report_dir=s3.url("reports")))
+    address = location.run().results[0].metadata["report"].value
+    assert address.startswith("s3://bucket/reports/")
+    files, path = open_location(s3.url(address.removeprefix("s3://bucket/")))
+    assert b"1 of 2 test ids" in files.open_input_stream(path).read()
 
 
 @pytest.mark.parametrize(
