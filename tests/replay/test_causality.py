@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 from scipy.signal import butter, filtfilt, lfilter
 from sklearn.feature_selection import SelectKBest
+from sklearn.preprocessing import StandardScaler
 
 from sensorleak_dagster import LeakageInputError, Policy, check_causality
 from tests.splitting.cases import noise
@@ -142,3 +143,140 @@ def test_bad_input_is_named():
         check_causality(lambda rows: None, readings(), POLICY)
     with pytest.raises(LeakageInputError, match="needs `time` or a split column"):
         check_causality(abs, readings()[["value"]], Policy())
+
+
+def stream(rows, seed=0):
+    level = np.random.default_rng(seed).normal(size=rows).cumsum()
+    split = np.where(np.arange(rows) < 0.8 * rows, "train", "test")
+    return pd.DataFrame({"time": pd.date_range("2024-01-01", periods=rows, freq="min"), "level": level, "split": split})
+
+
+def joined(rows, period, direction):
+    slow = rows.loc[::period, ["time", "level"]].rename(columns={"level": "slow"})
+    return pd.merge_asof(rows, slow, on="time", direction=direction)
+
+
+def test_a_nearest_value_join_shows_at_every_table_length():
+    for rows in range(1000, 1040):
+        period = (3, 5, 10, 15, 60)[rows % 5]
+        found = check_causality(
+            lambda t, period=period: joined(t, period, "nearest"), stream(rows), Policy(time="time")
+        )
+        assert found.columns == ["slow"], rows
+    assert check_causality(lambda t: joined(t, 10, "backward"), stream(1000), Policy(time="time")).status == "clean"
+
+
+def test_the_finding_says_how_far_a_column_reads_and_draws_it():
+    def centred(rows):
+        return rows.assign(smooth=rows["level"].rolling(7, center=True).mean())
+
+    found = check_causality(centred, stream(500), Policy(time="time"))
+    assert "reads up to 3 min ahead" in found.summary
+    assert [len(trace.x) for trace in found.chart().traces if trace.tone == "leak"] == [3]
+    assert (found.coverage.rows, found.coverage.columns) == (500, ["level", "smooth"])
+
+
+def centred_up_to_a_date(rows):
+    return rows.assign(level=rows["level"] - rows["level"][rows["time"] < "2024-01-01 06:00"].mean())
+
+
+def windows(rows, smooth):
+    values = smooth(rows["level"]).to_numpy()
+    return np.lib.stride_tricks.sliding_window_view(values[:-1], 16)[::2], values[16::2]
+
+
+def on_a_grid(rows, fill):
+    return fill(rows.set_index("time")[["level"]].resample("1min").mean())
+
+
+# Each has the leaky function, its honest twin, and changes to the policy.
+TWINS = {
+    "own target": (
+        lambda t: t.assign(recent=t["level"].rolling(3).mean()),
+        lambda t: t.assign(recent=t["level"].shift().rolling(3).mean()),
+        {"target": "level"},
+    ),
+    "label made from the target column": (
+        lambda t: t.assign(now=t["level"].shift(-1), level=t["level"].shift(-2)),
+        lambda t: t.assign(now=t["level"], level=t["level"].shift(-2)),
+        {"target": "level"},
+    ),
+    "horizon": (
+        lambda t: t.assign(now=t["level"], level=t["level"].shift(-5)),
+        lambda t: t.assign(now=t["level"], level=t["level"].shift(-2)),
+        {"target": "level", "horizon": "2min"},
+    ),
+    "fit up to a date": (lambda t: t.assign(level=t["level"] / t["level"].max()), centred_up_to_a_date, {}),
+    "share of life": (lambda t: t.assign(age=t.index / len(t)), lambda t: t.assign(age=t.index), {}),
+    "outliers dropped": (
+        lambda t: t[(t["level"] - t["level"].mean()).abs() < 1.5 * t["level"].std()],
+        lambda t: t[t["level"].abs() < 15],
+        {},
+    ),
+    "missing rows": (lambda t: on_a_grid(t, pd.DataFrame.interpolate), lambda t: on_a_grid(t, pd.DataFrame.ffill), {}),
+    "sentinel": (
+        lambda t: t.assign(level=t["level"].replace(-999, np.nan).interpolate()),
+        lambda t: t.assign(level=t["level"].replace(-999, np.nan).ffill()),
+        {},
+    ),
+    "windows": (
+        lambda t: windows(t, lambda x: x.rolling(9, center=True, min_periods=1).mean()),
+        lambda t: windows(t, lambda x: x.rolling(9, min_periods=1).mean()),
+        {},
+    ),
+    "train alone": (
+        lambda t: t.assign(level=t["level"].mask(t["split"] == "train", t["level"].rolling(5, center=True).mean())),
+        lambda t: t.assign(level=t["level"].mask(t["split"] == "train", t["level"].rolling(5).mean())),
+        {},
+    ),
+    "estimator": (
+        lambda t: StandardScaler().fit(t[["level"]]),
+        lambda t: StandardScaler().fit(t.loc[t["split"] == "train", ["level"]]),
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_a_leak_is_told_from_its_honest_twin(name):
+    leaky, honest, changes = TWINS[name]
+    table = stream(500)
+    if name == "missing rows":
+        table = table.drop(range(50, 56))
+    if name == "sentinel":
+        table.loc[50, "level"] = -999
+    policy = Policy(time="time", **changes)
+    assert [check_causality(each, table, policy).status for each in (leaky, honest)] == ["leak", "clean"]
+
+
+def test_arrays_go_in_and_come_out():
+    trials = np.random.default_rng(0).normal(size=(60, 3, 40))
+    data = {"X_train": trials[:40], "X_test": trials[40:]}
+
+    def centred(sides, on):
+        mean = np.concatenate([sides[name] for name in on])[:, 1].mean()
+        return {name: each - np.array([0, mean, 0])[:, None] for name, each in sides.items()}
+
+    assert check_causality(lambda sides: centred(sides, sides), data, Policy()).columns == ["X[1]"]
+    assert check_causality(lambda sides: centred(sides, ["X_train"]), data, Policy()).status == "clean"
+
+
+def test_a_function_that_rejects_every_altered_table_is_not_cleared():
+    table = stream(200)
+
+    def strict(rows):
+        assert rows["level"].equals(table["level"])
+        return rows
+
+    found = check_causality(strict, table, Policy(time="time"))
+    assert (found.status, found.severity) == ("unchecked", "error")
+    assert "With altered rows" in found.summary
+
+
+def test_a_large_table_is_cut_to_stretches_and_coverage_says_so():
+    table = pd.concat([stream(10_000, seed).assign(sensor=seed) for seed in range(10)], ignore_index=True)
+    policy = Policy(time="time", entity="sensor")
+    found = check_causality(per_sensor(lambda x: x.shift(-1), "level"), table, policy)
+    assert (found.status, found.exact) == ("leak", False)
+    assert 15_000 < found.coverage.rows < 25_000
+    assert f"{found.coverage.rows:,} of the 100,000 source rows" in found.summary
