@@ -30,9 +30,8 @@ def names_rows(name: str) -> bool:
     return any(word in _ROWS.split() for word in words_of(name))
 
 
-def names_order(name: str) -> bool:
-    """Whether it is called a time or a row number."""
-    return names_rows(name) or any(word in f"{TIMES} t step frame elapsed".split() for word in words_of(name))
+def names_time(name: str) -> bool:
+    return any(word in f"{TIMES} t step frame elapsed".split() for word in words_of(name))
 
 
 def names_groups(name: str) -> bool:

@@ -62,9 +62,11 @@ def unbroken_rows(splits: Splits, *columns: str, along: str, rows: int, where: n
     elif size > rows:
         # Every so many rows mark where the blocks start and end. Positions alone choose them, whatever the split.
         every = max(rows // (10 * _BLOCKS), 1) | 1
-        marks = splits.collect(frame.filter(nw.col(ROW) % every == 0).select(along))[along].sort().to_list()
+        marks = splits.collect(frame.filter(nw.col(ROW) % every == 0).select(along))[along].sort()
         width = len(marks) * rows // (size * _BLOCKS)
-        starts = [(len(marks) - 1 - width) * at // (_BLOCKS - 1) for at in range(_BLOCKS) if marks]
+        starts = [(len(marks) - 1 - width) * at // (_BLOCKS - 1) for at in range(_BLOCKS) if len(marks)]
+        # A value that very many rows share would make its block as large.
+        starts = [at for at in starts if at - marks.search_sorted(marks[at], "left") <= width]
         blocks = [key.is_between(marks[at], marks[at + width], "left") for at in starts]
         frame = frame.filter(nw.any_horizontal(*blocks or [key.is_null()], ignore_nulls=True))
         block = nw.sum_horizontal(block, *((key >= marks[at]).cast(nw.Int32) for at in starts))

@@ -185,7 +185,7 @@ def test_duckdb_agrees(repeats):
 
 SENSOR = np.arange(ROWS) // 100
 HELD_OUT = np.arange(ROWS) % 5 == 4
-ESTIMATE, GUESS = AMOUNT + 30 * NOISE, FAILED ^ (NOISE > 1)
+ESTIMATE, GUESS = AMOUNT + 30 * NOISE, (FAILED ^ (NOISE > 1)).astype(int)
 
 
 @pytest.mark.parametrize(
@@ -200,6 +200,13 @@ def test_a_leak_on_one_side_or_in_some_streams(label, leak, honest, inside, word
     assert mechanisms(found) == {"suspect": "partial_copy"}
     assert words in found.summary
     assert found.affected_rows == affected
+
+
+def test_a_persistent_class_that_is_copied_on_the_test_side():
+    state, late = pd.Series(np.arange(ROWS) // 70 % 2), np.arange(ROWS) >= 800
+    data = table(state, time=range(ROWS)).assign(split=np.where(late, "test", "train"))
+    assert check(data.assign(suspect=state.where(late, GUESS)), time="time").columns == ["suspect"]
+    assert check(data.assign(suspect=state.shift().where(late, GUESS)), time="time").status == "clean"
 
 
 def test_a_label_that_was_scaled_for_each_stream():

@@ -162,6 +162,13 @@ def test_an_undeclared_column_gives_the_order_back(name, values, policy):
     assert check(frame.assign(**{name: np.asarray(values)}), **policy).status == "clean"
 
 
+def test_blocks_of_a_large_table_are_the_same_in_a_database():
+    frame = table(walk(30_000, 2), n=np.arange(30_000)).sample(frac=1, random_state=0, ignore_index=True)
+    found = check(frame)
+    assert (found.status, found.coverage.rows < 15_000) == ("leak", True)
+    assert check(duckdb.from_df(frame)) == found
+
+
 def test_an_index_that_orders_nothing():
     label = np.arange(900) // 300
     assert check(dealt(table(3 * noise(3, 4, seed=1)[label] + noise(900, 4)))).status == "clean"

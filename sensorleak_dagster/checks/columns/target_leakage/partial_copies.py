@@ -21,12 +21,12 @@ from sensorleak_dagster.wording import count, listing, quote
 
 def partial_copies(rows: Labelled) -> Iterator[Culprit]:
     partitions = rows.rows[PARTITION].to_numpy()
-    for at, words, inside in _exact_parts(rows, codes(partitions)):
+    for at, words, inside in _exact_parts(rows, codes(partitions), are_sides=True):
         sides = np.unique(partitions[inside]).tolist()
         names = listing(dict.fromkeys(rows.splits.layout.labels[side] for side in sides))
         yield _culprit(rows, at, f"{words} in the rows of {names}", inside, among(sides))
     streams = codes(*rows.rows[:, rows.streams]) if rows.streams else np.zeros_like(partitions)
-    for at, words, inside in _exact_parts(rows, streams):
+    for at, words, inside in _exact_parts(rows, streams, are_sides=False):
         ids = rows.rows[:, rows.streams].filter(inside).unique(maintain_order=True)
         where = nw.all_horizontal(
             *(nw.col(key.name).is_in(key.drop_nulls().to_list()) for key in ids), ignore_nulls=False
@@ -41,7 +41,7 @@ def _culprit(rows: Labelled, at: int, what: str, inside: Array, where: nw.Expr) 
     return rows.culprit(at, "partial_copy", what, chart if rows.is_number[at] else None, where)
 
 
-def _exact_parts(rows: Labelled, parts: Array) -> Iterator[tuple[int, str, Array]]:
+def _exact_parts(rows: Labelled, parts: Array, *, are_sides: bool) -> Iterator[tuple[int, str, Array]]:
     """Each line that repeats the label in some parts, with the words for how, and the rows of those parts."""
     if not parts.any():
         return
@@ -59,7 +59,10 @@ def _exact_parts(rows: Labelled, parts: Array) -> Iterator[tuple[int, str, Array
         for inside in [exact[parts], parts == each.argmax()][: 2 if rows.splits.policy.time else 1]:
             kept = rows.by_label[(inside & ~np.isnan(rows.values[at]))[rows.by_label]]
             match = next(matches(rows, at, kept), None)
-            literal = match and match.mechanism == "copy" and not rows.labels and match.evidence >= rows.least
+            # The label's very values convince even if it persists. But in one of many streams, or at a single change
+            # of class, an honest alarm may go off at just the right row.
+            trusted = not rows.labels or (are_sides and np.count_nonzero(np.diff(rows.y[inside])) > 1)
+            literal = match and match.mechanism == "copy" and trusted and match.evidence >= rows.least
             if match and (literal or rows.convinces(match.evidence, inside)):
                 yield at, f"{match.words} {quote(rows.target.column)}", exact[parts]
                 break

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import narwhals as nw
 
-from sensorleak_dagster.dataset.column_names import names_order
+from sensorleak_dagster.dataset.column_names import names_rows, names_time
 from sensorleak_dagster.dataset.kinds import Kind, kinds_of
 from sensorleak_dagster.dataset.layout import PARTITION, Pair
 from sensorleak_dagster.dataset.splits import Splits
@@ -33,14 +33,15 @@ def orders(splits: Splits) -> Iterator[Order]:
         yield Order(INDEX, "the index")
     taken = {policy.split, policy.fold, *policy.targets, *policy.stream_columns, *policy.entity_columns}
     for column in sorted(set.intersection(*(set(table.columns) for table in tables)) - taken):
-        kind = kinds.get(column)
-        counts = kind is Kind.COUNTER or column in (*tables[0].index_columns, policy.window_start)
-        if kind is Kind.NUMBER and not names_order(column):
+        kind, stored = kinds.get(column), tables[0].dtype(column) if column not in kinds else None
+        counts = kind is Kind.COUNTER or column == policy.window_start or (stored and names_rows(column))
+        counts = counts or column in tables[0].index_columns or names_time(column)
+        if not (counts or kind in (Kind.TIME, Kind.DURATION) or (stored and not stored.is_numeric())):
             continue
         # A column that cannot be read as times orders nothing.
         with suppress(LeakageInputError):
             dtype = splits.dtypes(column)[column]
-            if dtype.is_numeric() and (counts or names_order(column)):
+            if dtype.is_numeric() and counts:
                 yield Order(column, quote(column))
             elif kind is Kind.TIME or dtype in (nw.Date, nw.Datetime, nw.Duration):
                 yield Order(splits.times(column)[1][0], quote(column))
