@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import narwhals as nw
 import numpy as np
 import polars as pl
 
@@ -44,6 +45,12 @@ def values_per_row(splits: Splits, columns: Sequence[str]) -> int:
 
     sizes = splits.shared("window sizes", measure)
     return max(sum(sizes.get(column, 1) for column in columns), 1)
+
+
+def values_copied(splits: Splits, columns: Sequence[str]) -> int:
+    """`values_per_row` without the array columns in memory, which can be read where they are."""
+    dtypes = splits.dtypes(*set(columns).intersection(features_of(splits, Kind.WINDOW))) if splits.in_memory else {}
+    return values_per_row(splits, [column for column in columns if dtypes.get(column) != nw.Array])
 
 
 def window_label(columns: Sequence[str]) -> str:

@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from sensorleak_dagster.stats.arrays import Array
-from sensorleak_dagster.stats.evidence import FALSE_ALARMS
+from sensorleak_dagster.stats.evidence import least_evidence
+from sensorleak_dagster.stats.rounding import grid_step
 
 NEIGHBOURS = 32
 # Points are clipped to this many standard deviations from the median.
@@ -19,7 +20,6 @@ FARTHEST = 6.0
 NEAR = 0.15
 # Of the matches that are reported, chance may be expected to account for this share.
 CHANCE_SHARE = 0.2
-PILOT_POINTS = 1_000
 # Beyond this many pairs of points, the search skips cells that could at best hold a somewhat nearer neighbour.
 MOST_EXACT_PAIRS = 20_000_000
 # An axis this narrow only keeps apart rows that differ in something other than their numbers. It is no evidence.
@@ -28,7 +28,9 @@ TAG_WIDTH = 1e-6
 _COARSE_AXES_PER_SOURCE = 4
 # However tight they are, this many crowds are expected of chance, so that it takes four to convince.
 _CROWDS_BY_CHANCE = 0.1
-_SLACK = 4.0
+# A masked copy keeps this share of its values, in axes that are at least this fine.
+_LEAST_UNMASKED, _FINE = 0.6, 0.02
+_SLACK, _FEW_DIMENSIONS = 4.0, 8
 # Along more axes, a search for distant neighbours visits most of the tree, and matrix products are far quicker.
 _MOST_AXES_FOR_A_TREE = 40
 _CHUNK = 20_000
@@ -47,16 +49,18 @@ class Links:
 
 
 class Neighbourhoods:
-    """The surroundings of the `heldout` among some distinct `points`, whatever side their neighbours are on."""
+    """The surroundings of the `heldout` among some distinct `points`, whatever side their neighbours are on.
 
-    def __init__(self, points: Array, origin: Array, heldout: Array) -> None:
+    The `pilot` are a few of the held-out points, whose neighbours are all looked at.
+    """
+
+    def __init__(self, points: Array, origin: Array, heldout: Array, pilot: Array) -> None:
         from scipy.spatial import KDTree
 
-        self.points, self.origin, self.heldout = points, origin, heldout
+        self.points, self.origin, self.heldout, self.pilot = points, origin, heldout, pilot
         self.exact = len(points) * len(heldout) <= MOST_EXACT_PAIRS
         self._tree = KDTree(points, leafsize=24, balanced_tree=False, compact_nodes=False)
         self._size = min(NEIGHBOURS, len(points) - 1)
-        self.pilot = heldout[:: len(heldout) // PILOT_POINTS + 1]
         search = self._nearest if self.exact or points.shape[1] <= _MOST_AXES_FOR_A_TREE else self._nearest_of_all
         self.distances, self._neighbours = search(self.pilot, self._size)
         self.radius = float(np.median(self.distances[:, -1]))
@@ -66,7 +70,9 @@ class Neighbourhoods:
         """Held-out points with a few others close by, and then a wide gap."""
         # In the order of the tree, so that one search finds the last one's cells in the cache.
         wanted = self._tree.indices[np.isin(self._tree.indices, self.heldout, kind="table")]
-        nearest, _ = self._nearest(wanted, 1, within=NEAR * self.radius)
+        # A careful search costs little in a few dimensions, and there a copy is often in the next cell.
+        slack = _SLACK if self._usual_dimension > _FEW_DIMENSIONS or len(wanted) > _CHUNK else 0
+        nearest, _ = self._nearest(wanted, 1, within=NEAR * self.radius, slack=slack)
         close = wanted[np.isfinite(nearest[:, 0])]
         parts = [self._clumps(chunk) for chunk in np.array_split(close, len(close) // _CHUNK + 1)]
         return Links(*map(np.concatenate, zip(*parts, strict=True)))
@@ -88,12 +94,24 @@ class Neighbourhoods:
         sine = off_line / lengths[each, near[best]]
         # Only the axes that the line moves along can tell: the others agree because they are coarse or constant.
         moved = np.abs(first) > TAG_WIDTH
-        blur = np.maximum(off_line, self._widths(self.pilot).max(axis=1, where=moved, initial=0))
+        blur = np.maximum(off_line, self._pilot_widths.max(axis=1, where=moved, initial=0))
         sharpness = np.log(np.maximum(lengths[each, near[best]] / blur, 1))
         evidence = (_spread_dimension(offsets * moved[:, None]) - 1) * sharpness
         kept = apart[each, best] & (sine < NEAR / 10)
         partners = np.take_along_axis(self._neighbours, np.column_stack([near[best], far[best]]), axis=1)
         return Links(self.pilot[kept], partners[kept], evidence[kept] - np.log(len(near)), off_line[kept] / self.radius)
+
+    def masked(self) -> Links:
+        """Pilot points that equal a neighbour on most axes, in fine-grained values, as a partly masked copy does."""
+        equal = self.points[self._neighbours] == self.points[self.pilot, None]
+        evidence = equal * np.where(self._pilot_widths < _FINE, -np.log(self._pilot_widths), 0)[:, None]
+        best, each = evidence.sum(axis=2).argmax(axis=1), np.arange(len(equal))
+        kept = np.count_nonzero(evidence[each, best], axis=1) > _LEAST_UNMASKED * equal.shape[2]
+        # Masks fall anywhere. Rows that never agree on some axis only have features in common, such as the weather.
+        kept &= equal[each, best][kept].any(axis=0).all()
+        place = each[kept], best[kept]
+        closeness = self.distances[place] / self.radius
+        return Links(self.pilot[kept], self._neighbours[place][:, None], evidence[place].sum(axis=1), closeness)
 
     def _nearest(self, which: Array, size: int, within: float = np.inf, slack: float = _SLACK) -> tuple[Array, Array]:
         distances, neighbours = self._tree.query(
@@ -157,9 +175,7 @@ class Neighbourhoods:
         values = self.points[which]
         widths = np.empty_like(values)
         for axis, (levels, uses) in enumerate(self._levels):
-            steps = np.diff(levels)
-            step = steps.min(where=steps > TAG_WIDTH / 1000, initial=1) if np.ptp(levels) > TAG_WIDTH else np.inf
-            widths[:, axis] = step
+            widths[:, axis] = step = self._steps[axis]
             if (repeated := uses > 1).any():
                 place = levels[repeated].searchsorted(values[:, axis]) % repeated.sum()
                 share = (uses[repeated][place] - 1) / uses.sum() * (levels[repeated][place] == values[:, axis])
@@ -167,12 +183,20 @@ class Neighbourhoods:
         return np.where((values == 0) | (np.abs(values) == FARTHEST), np.inf, widths)
 
     @cached_property
+    def _pilot_widths(self) -> Array:
+        return self._widths(self.pilot)
+
+    @cached_property
+    def _steps(self) -> list[float]:
+        return [max(grid_step(levels), _TINY) if np.ptp(levels) > TAG_WIDTH else np.inf for levels, _ in self._levels]
+
+    @cached_property
     def _levels(self) -> list[tuple[Array, Array]]:
         """The values of each axis in a sample, and how often each comes."""
         return [np.unique(axis, return_counts=True) for axis in self.points[:: len(self.points) // _CHUNK + 1].T]
 
 
-def least_evidence(crossing: Array, one_sided: Array, trials: int, fewest: int) -> float:
+def reported_evidence(crossing: Array, one_sided: Array, trials: int, fewest: int) -> float:
     """The evidence from which groups that cross the split are reported, given that of each group.
 
     They must be too many for chance among `trials` points. They must also not be outnumbered by like groups that stay
@@ -183,7 +207,9 @@ def least_evidence(crossing: Array, one_sided: Array, trials: int, fewest: int) 
     log_expected = np.log(trials) - evidence
     log_chance = groups * log_expected - np.log(groups).cumsum()
     alike = np.searchsorted(np.sort(-one_sided), -evidence / 2, "right")
-    passing = (log_chance <= np.log(FALSE_ALARMS / (groups * (groups + 1)))) & (groups >= np.maximum(fewest, alike / 2))
+    passing = (-log_chance >= least_evidence() + np.log(groups * (groups + 1))) & (
+        groups >= np.maximum(fewest, alike / 2)
+    )
     return float(evidence[passing & (log_expected <= np.log(CHANCE_SHARE * groups))].min(initial=np.inf))
 
 

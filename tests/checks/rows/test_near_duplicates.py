@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial import KDTree
 
 from sensorleak_dagster.checks.rows import near_duplicates
 from tests.checks.rows.support import last_fifth, noise, table, walk
@@ -134,3 +135,55 @@ def test_rounded_copies_among_the_banknotes(data_dir):
     values = frame.drop(columns="split").to_numpy()
     assert len(details) > 0
     assert np.abs(values[details["test_row"]] - values[details["train_row"]]).max() < 1e-3
+
+
+def test_jitter_shows_in_its_digits_where_it_is_wider_than_the_gaps_between_rows():
+    readings = noise(2_000, 2).round(2)
+    jittered = readings + 0.1 * noise(2_000, 2, seed=1)
+    found = check(table(np.random.default_rng(0).permutation(np.vstack([readings, jittered]))))
+    assert set(found.details()["kind"]) == {"synthetic"}
+    assert check(table(np.vstack([jittered[:1_200], readings]), split=last_fifth(3_200))).status == "clean"
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.where(noise(1_000, 1, seed=1) > 0, noise(1_000, 2).round(1), (30 * noise(1_000, 2)).round() / 30),
+        noise(1_000, 2).clip(0, 1),
+        noise(1_000, 2).round(1).astype("float32"),
+        np.where(noise(1_000, 6, seed=1) > 1, noise(1_000, 6), noise(1_000, 6).round(2)),
+    ],
+    ids=["means of three readings", "clipped", "float32", "imputed value by value"],
+)
+def test_unrounded_values_of_honest_tables(values):
+    assert check(table(values)).status == "clean"
+
+
+def test_masked_copies_of_images():
+    rng = np.random.default_rng(0)
+    images = noise(100, 30, 40).repeat(3, axis=0)
+    for image, (band, moment) in zip(images, rng.integers(25, size=(300, 2)), strict=True):
+        image[band : band + 3] = image[:, moment : moment + 4] = 0
+    frame = fifth(pd.DataFrame({"image": list(images)}))
+    details = check(frame).details()
+    assert (details["test_row"] // 3 == details["train_row"] // 3).sum() == len(details) >= 55
+    assert check(frame.assign(split=last_fifth(300))).status == "clean"
+
+
+def test_sites_that_share_the_weather_are_no_masked_copies():
+    values = np.hstack([np.tile(noise(200, 12), (5, 1)), noise(1_000, 4, seed=1)])
+    assert check(table(values, split=last_fifth(1_000))).status == "clean"
+
+
+def test_blends_in_a_small_split_are_found():
+    values = noise(60_000, 6)
+    mates = values[KDTree(values).query(values[:40], 3)[1][:, 2]]
+    split = np.repeat(["train", "val", "test"], [30_000, 30_000, 40])
+    assert check(table(np.vstack([values, 0.6 * values[:40] + 0.4 * mates]), split=split)).metrics["blends"] >= 20
+
+
+def test_a_tolerance_is_a_share_of_the_rows_that_were_tried():
+    train = noise(8_000, 6)
+    blends = 0.6 * train[:4_000] + 0.4 * train[KDTree(train).query(train[:4_000], 4)[1][:, 3]]
+    frame = table(np.vstack([train, blends]), split=np.repeat(["train", "test"], [8_000, 4_000]))
+    assert check(frame, tolerances={"near_duplicates": 0.3}).status == "leak"

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import narwhals as nw
 import numpy as np
 import polars as pl
 
@@ -25,7 +24,7 @@ from sensorleak_dagster.checks.rows.shared_samples.signals import SHAPE_LOSS, Si
 from sensorleak_dagster.dataset.kinds import Kind
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.numeric import evenly
-from sensorleak_dagster.dataset.raw_windows import values_per_row, window_columns, window_label
+from sensorleak_dagster.dataset.raw_windows import values_copied, window_columns, window_label
 from sensorleak_dagster.dataset.sampling import random_rows
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.arrays import Array
@@ -67,10 +66,7 @@ class SharedSamples(Check):
             summary = "The table holds no raw windows, as lists or as numbered columns, that could share samples."
             return Measurement(found=False, applies=False, summary=summary, metrics={"longest_overlap": 0})
         every = [column for columns in windows for column in columns]
-        copied = [
-            column for column, dtype in splits.dtypes(*every).items() if dtype != nw.Array or not splits.in_memory
-        ]
-        rows = random_rows(splits, *every, rows=MOST_VALUES // values_per_row(splits, copied))
+        rows = random_rows(splits, *every, rows=MOST_VALUES // values_copied(splits, every))
         groups = defaultdict(list)
         for columns in windows:
             groups[len(columns) if len(columns) > 1 else columns[0]].append(columns)
