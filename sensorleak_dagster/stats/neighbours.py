@@ -20,6 +20,8 @@ FARTHEST = 6.0
 NEAR = 0.15
 # Of the matches that are reported, chance may be expected to account for this share.
 CHANCE_SHARE = 0.2
+# The chance that one of five like exponential gaps is over twice each of the others.
+PAIR_CHANCE = 1 / 15
 # Beyond this many pairs of points, the search skips cells that could at best hold a somewhat nearer neighbour.
 MOST_EXACT_PAIRS = 20_000_000
 # An axis this narrow only keeps apart rows that differ in something other than their numbers. It is no evidence.
@@ -30,7 +32,7 @@ _COARSE_AXES_PER_SOURCE = 4
 _CROWDS_BY_CHANCE = 0.1
 # A masked copy keeps this share of its values, in axes that are at least this fine.
 _LEAST_UNMASKED, _FINE = 0.6, 0.02
-_SLACK, _FEW_DIMENSIONS = 4.0, 8
+_SLACK = 4.0
 # Along more axes, a search for distant neighbours visits most of the tree, and matrix products are far quicker.
 _MOST_AXES_FOR_A_TREE = 40
 _CHUNK = 20_000
@@ -47,6 +49,9 @@ class Links:
     # The distance to the nearest partner, or from the line, as a share of the neighbourhood's radius.
     closeness: Array
 
+    def only(self, kept: Array) -> "Links":
+        return Links(self.points[kept], self.partners[kept], self.evidence[kept], self.closeness[kept])
+
 
 class Neighbourhoods:
     """The surroundings of the `heldout` among some distinct `points`, whatever side their neighbours are on.
@@ -61,18 +66,17 @@ class Neighbourhoods:
         self.exact = len(points) * len(heldout) <= MOST_EXACT_PAIRS
         self._tree = KDTree(points, leafsize=24, balanced_tree=False, compact_nodes=False)
         self._size = min(NEIGHBOURS, len(points) - 1)
-        search = self._nearest if self.exact or points.shape[1] <= _MOST_AXES_FOR_A_TREE else self._nearest_of_all
+        search = self._search if self.exact or points.shape[1] <= _MOST_AXES_FOR_A_TREE else self._search_all
         self.distances, self._neighbours = search(self.pilot, self._size)
         self.radius = float(np.median(self.distances[:, -1]))
+        self.nearest = Links(pilot, self._neighbours[:, :1], np.zeros(len(pilot)), self.distances[:, 0] / self.radius)
         self._usual_dimension = float(np.median(_dimension(self.distances, self._size // 2)))
 
     def clumps(self) -> Links:
         """Held-out points with a few others close by, and then a wide gap."""
         # In the order of the tree, so that one search finds the last one's cells in the cache.
         wanted = self._tree.indices[np.isin(self._tree.indices, self.heldout, kind="table")]
-        # A careful search costs little in a few dimensions, and there a copy is often in the next cell.
-        slack = _SLACK if self._usual_dimension > _FEW_DIMENSIONS or len(wanted) > _CHUNK else 0
-        nearest, _ = self._nearest(wanted, 1, within=NEAR * self.radius, slack=slack)
+        nearest, _ = self._search(wanted, 1, within=NEAR * self.radius)
         close = wanted[np.isfinite(nearest[:, 0])]
         parts = [self._clumps(chunk) for chunk in np.array_split(close, len(close) // _CHUNK + 1)]
         return Links(*map(np.concatenate, zip(*parts, strict=True)))
@@ -99,7 +103,16 @@ class Neighbourhoods:
         evidence = (_spread_dimension(offsets * moved[:, None]) - 1) * sharpness
         kept = apart[each, best] & (sine < NEAR / 10)
         partners = np.take_along_axis(self._neighbours, np.column_stack([near[best], far[best]]), axis=1)
-        return Links(self.pilot[kept], partners[kept], evidence[kept] - np.log(len(near)), off_line[kept] / self.radius)
+        return Links(self.pilot, partners, evidence - np.log(len(near)), off_line / self.radius).only(kept)
+
+    def pairs(self) -> Links:
+        """Pilot points whose nearest neighbour stands out from the next five. In any dimension, `PAIR_CHANCE` do."""
+        gaps = np.diff(np.log(self.distances[:, :6]), axis=1)
+        gaps *= np.arange(1, gaps.shape[1] + 1)
+        # Equal distances, or none at all, come from a grid.
+        kept = (gaps[:, 0] > 2 * gaps[:, 1:].max(axis=1, initial=0)) & (gaps > TAG_WIDTH).all(axis=1)
+        kept &= (self.distances[:, 0] > TAG_WIDTH) & (gaps.shape[1] == 5)
+        return self.nearest.only(kept)
 
     def masked(self) -> Links:
         """Pilot points that equal a neighbour on most axes, in fine-grained values, as a partly masked copy does."""
@@ -109,11 +122,10 @@ class Neighbourhoods:
         kept = np.count_nonzero(evidence[each, best], axis=1) > _LEAST_UNMASKED * equal.shape[2]
         # Masks fall anywhere. Rows that never agree on some axis only have features in common, such as the weather.
         kept &= equal[each, best][kept].any(axis=0).all()
-        place = each[kept], best[kept]
-        closeness = self.distances[place] / self.radius
-        return Links(self.pilot[kept], self._neighbours[place][:, None], evidence[place].sum(axis=1), closeness)
+        partners, closeness = self._neighbours[each, best, None], self.distances[each, best] / self.radius
+        return Links(self.pilot, partners, evidence[each, best].sum(axis=1), closeness).only(kept)
 
-    def _nearest(self, which: Array, size: int, within: float = np.inf, slack: float = _SLACK) -> tuple[Array, Array]:
+    def _search(self, which: Array, size: int, within: float = np.inf, slack: float = _SLACK) -> tuple[Array, Array]:
         distances, neighbours = self._tree.query(
             self.points[which],
             size + 1,
@@ -123,7 +135,7 @@ class Neighbourhoods:
         )
         return np.maximum(np.asarray(distances)[:, 1:], _TINY), np.asarray(neighbours)[:, 1:]
 
-    def _nearest_of_all(self, which: Array, size: int) -> tuple[Array, Array]:
+    def _search_all(self, which: Array, size: int) -> tuple[Array, Array]:
         from sklearn.neighbors import NearestNeighbors
 
         queries = self.points[which]
@@ -135,7 +147,7 @@ class Neighbourhoods:
 
     def _clumps(self, which: Array) -> tuple[Array, Array, Array, Array]:
         # In many dimensions the far neighbours are all about as far, and a careful search for them is slow.
-        distances, neighbours = self._nearest(which, self._size, slack=max(_SLACK, 2 * self._usual_dimension))
+        distances, neighbours = self._search(which, self._size, slack=max(_SLACK, 2 * self._usual_dimension))
         # A pair of outliers is far from all else, so no gap counts beyond the usual radius.
         capped = np.minimum(distances, self.radius)
         largest = self._size * 3 // 4

@@ -1,6 +1,7 @@
 """Held-out rows that are replicates, jittered or rounded copies, or blends of train rows."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -26,8 +27,9 @@ from sensorleak_dagster.dataset.sampling import random_rows
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.stats.arrays import Array
-from sensorleak_dagster.stats.neighbours import NEAR, TAG_WIDTH, Links, Neighbourhoods, reported_evidence
-from sensorleak_dagster.stats.synthetic import LEAST_COMPUTED, computed_and_measured
+from sensorleak_dagster.stats.evidence import evidence_of_hits, least_evidence
+from sensorleak_dagster.stats.neighbours import NEAR, PAIR_CHANCE, TAG_WIDTH, Links, Neighbourhoods, reported_evidence
+from sensorleak_dagster.stats.synthetic import computed_rows
 from sensorleak_dagster.wording import count, verb
 
 MOST_VALUES = 48_000_000
@@ -35,16 +37,18 @@ FEWEST_AXES = 24
 _FEWEST_POINTS = 4
 # A few values from all over a window show a near copy as well as the whole window does.
 _MOST_WINDOW_VALUES, _BLOCK_ROWS = 2_400_000, 500
-PILOT_POINTS, _SOURCE_POINTS, _MOST_SIDES = 1_000, 10_000, 10
+PILOT_POINTS, _MOST_SIDES = 1_000, 10
 # Augmentation never makes just one row.
 _FEWEST_MADE = 3
-_CERTAIN = 100.0
+# Rows this close differ only in a column that is not a number.
+_EQUAL = 1e-4
 # For each kind of match, a verb for one row and for several, and the rest of the clause around the train row.
 _FINDINGS = {
     "near copy": ("nearly copies", "nearly copy", "{}"),
     "blend": ("lies", "lie", "on one line with {} and a third, as SMOTE's blends do"),
     "masked copy": ("equals", "equal", "{} in most values, as masked copies do"),
-    "synthetic": ("holds", "hold", "unrounded values next to {} with rounded ones, as after jitter or SMOTE"),
+    "paired": ("is", "are", "far nearer to {} than to any other, which chance explains for few of them"),
+    "synthetic": ("holds", "hold", "unrounded values among rounded ones, as after jitter or SMOTE, next to {}"),
 }
 T = TypeVar("T")
 
@@ -74,11 +78,13 @@ class NearDuplicates(Check):
 
         around = Neighbourhoods(table.points, table.origin, table.heldout, table.pilot)
         found = [
-            table.matches(table.without_histories(around.clumps()), len(table.heldout), 1, "near copy"),
-            table.matches(around.lines(), len(table.pilot), _FEWEST_MADE, "blend"),
-            table.matches(table.without_histories(around.masked()), len(table.pilot), _FEWEST_MADE, "masked copy"),
-            table.synthetic(around.radius),
+            table.matches(table.unexplained(around.clumps()), "near copy", len(table.heldout), fewest=1),
+            table.matches(around.lines(), "blend", len(table.pilot)),
+            table.matches(table.unexplained(around.masked()), "masked copy", len(table.pilot)),
+            table.synthetic(around.nearest),
         ]
+        # Pairs are the faintest sign, and would only blur the count of a clearer one.
+        found += [] if any(map(len, found)) else [table.paired(around.pairs())]
         matches, copies = first_matches(found), found[0].height
         metrics = {"near_copies": copies, "blends": int((matches["kind"] == "blend").sum())}
         # All but near copies are sought for the pilot rows only, so a share that counts them is a share of those rows.
@@ -112,19 +118,17 @@ class _Table:
         self.features, numeric = numbers + windows, {*numeric_features(splits), *features_of(splits, Kind.WINDOW)}
         others = evenly([column for column in compared_columns(splits) if column not in numeric], FEWEST_AXES)
         self._entity = splits.ids(*next(iter(splits.policy.entity_keys), ()))
+        self._label = [str(splits.policy.target)] if splits.policy.target and others else []
         most_rows = MOST_VALUES // max(values_copied(splits, self.features), FEWEST_AXES * bool(windows))
-        self.rows = random_rows(splits, *self.features, *others, *self._entity, rows=most_rows)
-        source_of, self._numbers = dict(zip(numbers, numbers, strict=True)), self.rows[:, numbers].get_columns()
-        for window in windows:
-            wanted = int(np.clip(_MOST_WINDOW_VALUES // splits.rows, FEWEST_AXES, axes)) // len(windows)
-            for samples in _some_samples(self.rows[window], max(wanted, 1)):
-                self._numbers.append(pl.Series(name := f"__sl_{len(source_of)}", samples))
-                source_of[name] = window
-        points = as_points(pl.DataFrame(self._numbers), axes)
+        self.rows = random_rows(splits, *self.features, *others, *self._entity, *self._label, rows=most_rows)
+        wanted = int(np.clip(_MOST_WINDOW_VALUES // splits.rows, FEWEST_AXES, axes)) // max(len(windows), 1)
+        parts = {name: _some_samples(self.rows[name], max(wanted, 1)) for name in windows}
+        self._numbers = pl.DataFrame([*self.rows[:, numbers], *chain(*parts.values())])
+        points, window_of = as_points(self._numbers, axes), {each.name: name for name in parts for each in parts[name]}
         values, self.origin, self.sources = (
             points.values,
             points.origin,
-            list(dict.fromkeys(source_of[name] for name in points.sources)),
+            list(dict.fromkeys(window_of.get(name, name) for name in points.sources)),
         )
         if others:
             tags = self.rows.select(others).hash_rows().to_numpy() / 2.0**64 * TAG_WIDTH
@@ -152,34 +156,34 @@ class _Table:
         counted = matches.join(tried, on=tried.columns, how="semi")
         return affected_by(self.splits, counted, tried[PARTITION].to_numpy(), self._partitions)
 
-    def without_histories(self, links: Links) -> Links:
-        """Leave clumps of one declared entity's rows to `entity_overlap`, which knows if the goal allows them."""
-        if not self._entity:
-            return links
-        entities = self.rows.select(self._entity).hash_rows().to_numpy()[self._first]
-        own = (entities[links.partners] == entities[links.points, None]) & (links.partners >= 0)
-        kept = own.sum(axis=1) < 2
-        return Links(links.points[kept], links.partners[kept], links.evidence[kept], links.closeness[kept])
+    def unexplained(self, links: Links) -> Links:
+        """The links that neither a declared entity nor the labels explain."""
 
-    def synthetic(self, radius: float) -> pl.DataFrame:
-        """Computed held-out rows, if their nearest measured rows are in train as often as any row is."""
-        from scipy.spatial import KDTree
+        def same(columns: list[str]) -> Array:
+            values = self.rows[:, columns].hash_rows().to_numpy()[self._first]
+            return np.asarray((values[links.partners] == values[links.points, None]) & (links.partners >= 0))
 
-        others = np.arange(len(self.points))[:: len(self.points) // _SOURCE_POINTS + 1]
-        seen = np.union1d(self.pilot, others)
-        computed, measured = computed_and_measured(as_matrix(pl.DataFrame(self._numbers)[self._first[seen]]))
-        made, sources = np.intersect1d(seen[computed], self.pilot), np.intersect1d(seen[measured], others)
-        made = made if len(sources) else made[:0]
-        distances, nearest = map(np.asarray, KDTree(self.points[sources]).query(self.points[made], eps=1))
-        # Its digits already show that a row is computed, so it needs no other evidence.
-        links = Links(made, sources[nearest, None], np.full(len(made), _CERTAIN), distances / radius)
-        matches = self.matches(links, len(self.pilot), _FEWEST_MADE, "synthetic")
+        # Clumps of one entity's rows are left to `entity_overlap`, which knows if the goal allows them.
+        kept = same(self._entity).sum(axis=1) < 2 if self._entity else np.ones(len(links.points), bool)
+        # Equal numbers with another text and another label are readings that agree by chance.
+        return links.only(kept & ((links.closeness > _EQUAL) | same(self._label).any(axis=1)) if self._label else kept)
+
+    def paired(self, links: Links) -> pl.DataFrame:
+        """The matches, if far more rows have a neighbour that stands out than chance gives."""
+        matches = self.matches(links, "paired")
+        # Equal rows are one point, and two held-out rows may both be nearest to one train row.
+        chances = np.full(matches.n_unique(["train_partition", "train_row"]), PAIR_CHANCE)
+        return matches if evidence_of_hits(chances, len(self.pilot)) >= least_evidence() else matches.clear()
+
+    def synthetic(self, nearest: Links) -> pl.DataFrame:
+        """The computed rows, if their nearest rows are in train about as often as after a random split."""
+        computed = computed_rows(as_matrix(self._numbers[self._first[self.pilot]]))
+        matches = self.matches(nearest.only(computed), "synthetic")
         usual = min(pair.train_rows / (pair.train_rows + pair.heldout_rows) for pair in self.splits.pairs)
-        enough = max(0.75 * usual * len(made), LEAST_COMPUTED * len(self.pilot))
-        return matches if matches.height >= enough else matches.clear()
+        return matches if matches.height >= max(0.75 * usual * computed.sum(), _FEWEST_MADE) else matches.clear()
 
-    def matches(self, links: Links, trials: int, fewest: int, kind: str) -> pl.DataFrame:
-        """The held-out rows whose groups reach into train, where chance does not explain them."""
+    def matches(self, links: Links, kind: str, trials: int = 0, fewest: int = _FEWEST_MADE) -> pl.DataFrame:
+        """The held-out rows whose groups reach into train. With `trials`, those that chance does not explain."""
         if not len(links.points):
             return match_table(self.rows, links.points, links.points, kind=pl.lit(kind), distance=links.closeness)
         link, place = np.nonzero(links.partners >= 0)
@@ -197,7 +201,7 @@ class _Table:
         groups = pl.DataFrame({"group": group, "evidence": links.evidence})
         groups = groups.with_columns(crossing=np.isin(np.arange(len(group)), edges["link"])).group_by("group").max()
         crossing, evidence = groups["crossing"].to_numpy(), groups["evidence"].to_numpy()
-        least = reported_evidence(evidence[crossing], evidence[~crossing], trials, fewest)
+        least = reported_evidence(evidence[crossing], evidence[~crossing], trials, fewest) if trials else 0
 
         edges = edges.filter(links.evidence[edges["link"]] >= least).sort("place", "train")
         edges = edges.unique(["point", "partition"], keep="first").join(rows, on=["point", "partition"])
@@ -210,11 +214,12 @@ def _some(items: Sequence[T], most: int) -> list[T]:
     return [items[at] for at in np.sort(np.random.default_rng(0).permutation(len(items))[:most])]
 
 
-def _some_samples(windows: pl.Series, most: int) -> Array:
-    """For a few places in a window, every row's value there. An array column is read a block at a time."""
+def _some_samples(windows: pl.Series, most: int) -> list[pl.Series]:
+    """A column for each of a few places in a window. An array column is read a block at a time."""
     size = _BLOCK_ROWS if windows.dtype == pl.Array else len(windows)
     blocks = (as_array(windows[at : at + size]) for at in range(0, len(windows), size))
-    return np.vstack([block.reshape(len(block), -1)[:, _some(range(block[0].size), most)] for block in blocks]).T
+    samples = np.vstack([block.reshape(len(block), -1)[:, _some(range(block[0].size), most)] for block in blocks])
+    return [pl.Series(f"__sl_{windows.name}_{place}", values) for place, values in enumerate(samples.T)]
 
 
 def _summary(splits: Splits, by_kind: dict[str, Affected], features: int) -> str:

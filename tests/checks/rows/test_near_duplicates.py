@@ -187,3 +187,15 @@ def test_a_tolerance_is_a_share_of_the_rows_that_were_tried():
     blends = 0.6 * train[:4_000] + 0.4 * train[KDTree(train).query(train[:4_000], 4)[1][:, 3]]
     frame = table(np.vstack([train, blends]), split=np.repeat(["train", "test"], [8_000, 4_000]))
     assert check(frame, tolerances={"near_duplicates": 0.3}).status == "leak"
+
+
+def test_wide_jitter_shows_in_how_many_rows_are_paired():
+    readings = noise(500, 30)
+    rows = np.random.default_rng(0).permutation(np.vstack([readings, readings + 0.4 * noise(500, 30, seed=1)]))
+    assert check(table(rows)).affected_rows > 120
+
+
+def test_equal_numbers_with_another_text_and_label_are_no_copies():
+    frame = table(with_copies(noise(500, 8), 10, jitter=0), sky=np.resize(["fog", "rain", "sun"], 500))
+    assert check(frame.assign(y=noise(500, seed=1)), target="y").status == "clean"
+    assert check(frame.assign(y=frame["x0"] > 0), target="y").affected_rows == 10
