@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from sensorleak_dagster.dataset.numeric import as_array, evenly
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.evidence import least_evidence
 from sensorleak_dagster.stats.rounding import Precision
@@ -117,7 +116,7 @@ def _without_signal(matched: pl.DataFrame) -> Array:
     for window in matched.select(
         pl.selectors.list(pl.selectors.numeric()) | pl.selectors.array(pl.selectors.numeric())
     ):
-        empty |= [_repeats_itself(samples[~np.isnan(samples)]) for samples in as_array(window)]
+        empty |= [samples is not None and _repeats_itself(samples) for samples in window.to_numpy()]
     return empty
 
 
@@ -155,7 +154,8 @@ def _scalars(column: pl.Series) -> Iterator[pl.Series]:
             yield from _scalars(field)
     elif column.dtype in (pl.List, pl.Array):
         items = column.arr.to_list() if column.dtype == pl.Array else column
-        for position in evenly(range(items.list.len().fill_null(0).to_numpy().max(initial=0)), _MOST_SAMPLES):
+        longest = int(items.list.len().fill_null(0).to_numpy().max(initial=0))
+        for position in range(0, longest, longest // _MOST_SAMPLES + 1):
             yield from _scalars(items.list.get(position, null_on_oob=True))
     elif column.dtype != pl.Null:
         yield column.cast(pl.Int8) if column.dtype == pl.Boolean else column.to_physical()

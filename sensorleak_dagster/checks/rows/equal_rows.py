@@ -111,8 +111,8 @@ class Comparison:
         order = nw.col(*time or [ROW])
         ends = splits.frame(*source, *time or [ROW]).with_columns(nw.lit(0).alias(_KEY))
         first, last = nw.when(pair.is_heldout).then(order), nw.when(pair.is_train).then(order)
-        ends = ends.with_columns(first.alias(_FIRST), last.alias(_LAST)).group_by(_KEY, *source)
-        ends = ends.agg(nw.col(_FIRST).min(), nw.col(_LAST).max())
+        ends = ends.with_columns(first.alias(_FIRST), last.alias(_LAST))
+        ends = ends.group_by(_KEY, *source).agg(nw.col(_FIRST).min(), nw.col(_LAST).max())
         rows = rows.with_columns(nw.lit(0).alias(_KEY)).join(ends, on=[_KEY, *source], how="left")
         labelled = ~nw.col(*self._label).is_null() if self._label else nw.lit(False)
         rows = rows.with_columns(

@@ -156,17 +156,16 @@ class _Table:
         counted = matches.join(tried, on=tried.columns, how="semi")
         return affected_by(self.splits, counted, tried[PARTITION].to_numpy(), self._partitions)
 
+    def _same(self, links: Links, columns: list[str]) -> Array:
+        """How many of each point's partners agree with it in some columns."""
+        values = self.rows[:, columns].hash_rows().to_numpy()[self._first]
+        return np.asarray(((values[links.partners] == values[links.points, None]) & (links.partners >= 0)).sum(axis=1))
+
     def unexplained(self, links: Links) -> Links:
-        """The links that neither a declared entity nor the labels explain."""
-
-        def same(columns: list[str]) -> Array:
-            values = self.rows[:, columns].hash_rows().to_numpy()[self._first]
-            return np.asarray((values[links.partners] == values[links.points, None]) & (links.partners >= 0))
-
         # Clumps of one entity's rows are left to `entity_overlap`, which knows if the goal allows them.
-        kept = same(self._entity).sum(axis=1) < 2 if self._entity else np.ones(len(links.points), bool)
+        links = links.only(self._same(links, self._entity) < 2) if self._entity else links
         # Equal numbers with another text and another label are readings that agree by chance.
-        return links.only(kept & ((links.closeness > _EQUAL) | same(self._label).any(axis=1)) if self._label else kept)
+        return links.only((links.closeness > _EQUAL) | (self._same(links, self._label) > 0)) if self._label else links
 
     def paired(self, links: Links) -> pl.DataFrame:
         """The matches, if far more rows have a neighbour that stands out than chance gives."""
@@ -178,7 +177,9 @@ class _Table:
     def synthetic(self, nearest: Links) -> pl.DataFrame:
         """The computed rows, if their nearest rows are in train about as often as after a random split."""
         computed = computed_rows(as_matrix(self._numbers[self._first[self.pilot]]))
-        matches = self.matches(nearest.only(computed), "synthetic")
+        # Devices differ in their digits too, but a row that was made from another keeps its entity.
+        alike = self._same(nearest, self._entity) > 0 if self._entity else True
+        matches = self.matches(nearest.only(computed & alike), "synthetic")
         usual = min(pair.train_rows / (pair.train_rows + pair.heldout_rows) for pair in self.splits.pairs)
         return matches if matches.height >= max(0.75 * usual * computed.sum(), _FEWEST_MADE) else matches.clear()
 
@@ -225,7 +226,8 @@ def _some_samples(windows: pl.Series, most: int) -> list[pl.Series]:
 def _summary(splits: Splits, by_kind: dict[str, Affected], features: int) -> str:
     scope = count(features, "numeric feature")
     clauses = [
-        f"{share_of_heldout(splits, seen.rows, seen.out_of)} {verb(seen.rows, one, several)} {rest.format(splits.train_row)}"
+        f"{share_of_heldout(splits, seen.rows, seen.out_of)} {verb(seen.rows, one, several)} "
+        + rest.format(splits.train_row)
         for (one, several, rest), seen in zip(_FINDINGS.values(), by_kind.values(), strict=True)
         if seen.rows
     ]

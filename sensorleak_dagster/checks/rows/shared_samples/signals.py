@@ -38,7 +38,7 @@ class Signal:
     def of(self, windows: Array) -> Array:
         """As rows by steps."""
         windows = np.moveaxis(windows, self.axis, -1)
-        parts = [windows[:, *np.unravel_index(channel, windows.shape[1:-1])] for channel in self.channels]
+        parts = [windows[:, *map(int, np.unravel_index(at, windows.shape[1:-1]))] for at in self.channels]
         parts = [shapes(part) for part in parts] if self.scaled else parts
         if len(parts) == 1:
             return np.ascontiguousarray(parts[0])
