@@ -1,4 +1,4 @@
-"""Values as 64-bit fingerprints. This arithmetic is part of the store's format, which docs/history.md describes."""
+"""Values as 64-bit fingerprints. This arithmetic is part of the store's format, which FORMAT.md describes."""
 
 from collections.abc import Iterable
 from hashlib import blake2b

@@ -19,7 +19,7 @@ KEPT_FEATURES = 50
 
 @dataclass(frozen=True, kw_only=True)
 class Ledger:
-    """docs/history.md describes each field and column. Times are microseconds since 1970."""
+    """FORMAT.md describes each field and column. Times are microseconds since 1970."""
 
     rows: pl.DataFrame
     as_of: int
