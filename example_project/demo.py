@@ -1,4 +1,4 @@
-"""Materializes the example and prints its findings. Exits 0 if the leaky split is caught and the honest ones pass."""
+"""Materializes the example and prints its findings. Exits 0 if the leaky splits are caught and the honest ones pass."""
 
 import logging
 import os
@@ -24,12 +24,19 @@ def say(text: str) -> None:
 def show(result: dg.ExecuteInProcessResult, split: str, model: str) -> tuple[set[str], bool]:
     """Print the findings on `split` and what became of `model`. Gives the failing statuses, and whether it trained."""
     checks = [check for check in result.get_asset_check_evaluations() if check.asset_key == dg.AssetKey(split)]
-    findings = [Finding(**check.metadata["finding"].value) for check in checks]
+    # A combined check holds several.
+    stored = [
+        each.metadata["findings"].value if "findings" in each.metadata else [each.metadata["finding"].value]
+        for each in checks
+    ]
+    findings = [Finding(**finding) for some in stored for finding in some]
     failed = [finding for finding in findings if not finding.passed]
     print(f"\n{split}: {len(failed)} of {len(findings)} checks failed")
     for finding in failed:
         say(f"{finding.check}: {finding.status} ({finding.severity}). {finding.summary} {finding.remedy}")
-    say(f"Passed: {', '.join(finding.check for finding in findings if finding.passed)}.")
+    for title, applies in (("Passed", True), ("Not applicable", False)):
+        if names := [each.check for each in findings if each.passed and each.coverage.applies == applies]:
+            say(f"{title}: {', '.join(names)}.")
     trained = result.asset_materializations_for_node(model)
     scores = [f"{name} {each.value:.2f}" for done in trained for name, each in done.metadata.items() if name != "path"]
     say(f"{model} trained: {', '.join(scores)}." if trained else f"{model} did not train.")
@@ -45,6 +52,7 @@ def main() -> int:
         watch = run(instance, "smartwatch")
         failures, trained = show(watch, "random_split", "random_model")
         honest = [show(watch, "subject_split", "subject_model")]
+        raw_failures, raw_trained = show(watch, "X_train", "raw_model")
 
         print("\nMaterializing random_model by itself ...", flush=True)
         by_hand = run(instance, "smartwatch", asset_selection=[dg.AssetKey("random_model")])
@@ -56,8 +64,9 @@ def main() -> int:
         air = run(instance, "air_quality", partition_key=days.get_last_partition_key())
         honest.append(show(air, "daily_split", "pm25_model"))
 
-    if failures == {"leak"} and not trained and all(outcome == (set(), True) for outcome in honest):
-        print("\nThe leaky split was caught, and the honest ones passed. `make ui` shows these runs in Dagster.")
+    caught = failures == {"leak"} and "leak" in raw_failures and not (trained or raw_trained)
+    if caught and all(outcome == (set(), True) for outcome in honest):
+        print("\nThe leaky splits were caught, and the honest ones passed. `make ui` shows these runs in Dagster.")
         return 0
     print("\nThat is not the expected outcome. `make ui` shows the logs of these runs.")
     return 1

@@ -75,6 +75,38 @@ def subject_model(subject_split: pd.DataFrame) -> dg.MaterializeResult:
     return fit_and_score(subject_split)
 
 
+@dg.multi_asset(
+    group_name="smartwatch",
+    outs={
+        f"{array}_{side}": dg.AssetOut(description=f"{description}, drawn at random for {side}.")
+        for array, description in (("X", "Raw windows as an array (windows, steps, channels)"), ("y", "The exercises"))
+        for side in ("train", "test")
+    },
+)
+def raw_split() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The same mistake as it is made for a network. No column is left to tell that the windows overlap."""
+    from seglearn.datasets import load_watch
+    from sklearn.model_selection import train_test_split
+
+    watch = load_watch()
+    # One wearer's recordings keep the demo quick.
+    cut = [
+        (samples[start : start + WINDOW], exercise)
+        for samples, exercise, subject in zip(watch["X"], watch["y"], watch["subject"], strict=True)
+        for start in range(0, len(samples) - WINDOW + 1, STRIDE)
+        if subject == watch["subject"][0]
+    ]
+    return tuple(train_test_split(*map(np.array, zip(*cut, strict=True)), random_state=0))
+
+
+@dg.asset(group_name="smartwatch")
+def raw_model(X_train: np.ndarray, y_train: np.ndarray) -> object:
+    """Held back too, since the test windows share samples with those that it would learn from."""
+    from sklearn.neural_network import MLPClassifier
+
+    return MLPClassifier(random_state=0).fit(X_train.reshape(len(X_train), -1), y_train)
+
+
 def fit_and_score(table: pd.DataFrame) -> dg.MaterializeResult:
     from sklearn.ensemble import RandomForestClassifier
 
@@ -85,8 +117,9 @@ def fit_and_score(table: pd.DataFrame) -> dg.MaterializeResult:
 
 
 defs = dg.Definitions(
-    assets=[windows, random_split, subject_split, random_model, subject_model],
+    assets=[windows, random_split, subject_split, random_model, subject_model, raw_split, raw_model],
     jobs=[dg.define_asset_job("smartwatch", dg.AssetSelection.groups("smartwatch"))],
 )
 defs = with_leakage_checks(defs, random_split, policy, history=HISTORY)
 defs = with_leakage_checks(defs, subject_split, policy)
+defs = with_leakage_checks(defs, raw_split, Policy(), combined=True)

@@ -54,6 +54,14 @@ class Cure:
         return f"{self.advice}: `make_split(data, policy)`{goal}." if self.resplit else self.advice
 
 
+@dataclass(frozen=True)
+class Extract:
+    """The example rows as they are shown, and how much of the evidence they are, such as "20 of 1,450"."""
+
+    rows: list[dict[str, Cell]]
+    share: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     """What one check saw, how bad it is under the policy, and what to do."""
@@ -71,6 +79,9 @@ class Finding:
     exact: bool = True
     coverage: Coverage = field(default_factory=Coverage)
     cure: Cure = field(default_factory=Cure)
+    # The last day on which `Policy.accepted` allows it, where that is why it passed.
+    accepted_until: str | None = None
+    _extract: Callable[[], Extract] | None = field(default=None, repr=False, compare=False)
     _details: "Callable[[int | None], pl.DataFrame] | None" = field(default=None, repr=False, compare=False)
     _chart: Callable[[], Chart] | None = field(default=None, repr=False, compare=False)
 
@@ -103,6 +114,13 @@ class Finding:
         if len(self.evidence) == EVIDENCE_ROWS and (limit is None or limit > EVIDENCE_ROWS):
             raise LeakageInputError("A stored finding keeps only its example rows. Audit the data again for the rest.")
         return pl.DataFrame(self.evidence[:limit]).to_pandas()
+
+    def extract(self) -> Extract:
+        """`evidence` under the data's own column names and row ids. A stored finding no longer knows those."""
+        if self._extract:
+            return self._extract()
+        shown = len(self.evidence)
+        return Extract(self.evidence, f"the first {shown}" if shown == EVIDENCE_ROWS else f"{shown} of {shown}")
 
     def chart(self) -> Chart | None:
         """The reduced data of this finding's picture, where it has one."""

@@ -57,15 +57,9 @@ class Report:
 
     def to_html(self, path: str | os.PathLike[str], *, title: str | None = None) -> Path:
         """Write one page that needs no network, and give its absolute path. `title` says what was audited."""
-        from sensorleak_dagster.render.html import render
-        from sensorleak_dagster.storage import explaining, open_location, replacing
+        from sensorleak_dagster.render.html import render, save
 
-        page = render("page.html", report=self, title=title)
-        with explaining("Cannot write the report"):
-            files, file = open_location(path)
-            with replacing(files, file) as stream:
-                stream.write(page.encode(errors="replace"))
-        return Path(file)
+        return save(render("page.html", report=self, title=title), path)
 
     def _repr_html_(self) -> str:
         from sensorleak_dagster.render.html import render

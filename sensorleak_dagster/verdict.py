@@ -12,6 +12,7 @@ from polars.exceptions import PanicException
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.coverage import cover
 from sensorleak_dagster.checks.each_target import measure_each_target
+from sensorleak_dagster.checks.extracts import extract
 from sensorleak_dagster.checks.roles.temporal_order import TemporalOrder
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
@@ -22,6 +23,7 @@ from sensorleak_dagster.wording import cause, count, listing, quote, verb
 logger = logging.getLogger("sensorleak_dagster")
 # A panic inside Polars is not an `Exception`.
 CRASHES = (Exception, PanicException)
+_FOREVER = date.max.isoformat()
 _FORECAST_WITH_HORIZON = (
     "This is allowed: a forecast's inputs may look back into train, and the labels are a horizon apart."
 )
@@ -60,7 +62,7 @@ def judge(check: Check, seen: Measurement, splits: Splits) -> Finding:
     exemption = check.exemption(policy) or (_FORECAST_WITH_HORIZON if looks_back and policy.horizon else None)
     doubt = _doubt(seen, policy)
     blamed = list(dict.fromkeys(map(splits.given_name, seen.columns)))
-    acceptance, beyond = _acceptance(check, seen, blamed, policy) if seen.found else (None, None)
+    acceptance, beyond, until = _acceptance(check, seen, blamed, policy) if seen.found else (None, None, None)
     excuse = seen.excuse or _within_tolerance(check, seen, splits) or acceptance
     remarks = [_sample_remark(seen, coverage, splits), _missing_remark(seen, policy), seen.doubt]
     remarks.append(gap.sentence if gap else None)
@@ -95,6 +97,7 @@ def judge(check: Check, seen: Measurement, splits: Splits) -> Finding:
 
     examined_nothing = not seen.found and (seen.missing.whole_side or (gap and not seen.applies))
     examples = seen.details(EVIDENCE_ROWS).head(EVIDENCE_ROWS).to_dicts() if seen.found and seen.details else []
+    evidence = [{name: plain_cell(value) for name, value in row.items()} for row in examples]
     metrics = {**seen.metrics, **({"missing_rows": seen.missing.rows} if seen.missing.rows else {})}
     return Finding(
         check=check.name,
@@ -106,10 +109,12 @@ def judge(check: Check, seen: Measurement, splits: Splits) -> Finding:
         heldout_rows=int(seen.affected.out_of or splits.heldout_rows),
         columns=list(dict.fromkeys(map(splits.given_name, columns))),
         metrics={name: _plain_number(value) for name, value in metrics.items() if math.isfinite(value)},
-        evidence=[{name: plain_cell(value) for name, value in row.items()} for row in examples],
+        evidence=evidence,
         exact=seen.exact and not seen.reads.thinned,
         coverage=replace(coverage, applies=coverage.applies or status != "clean"),
         cure=cure,
+        accepted_until=until if status == "allowed" and excuse == acceptance and not exemption else None,
+        _extract=lambda: extract(seen, splits, evidence),
         _details=seen.details,
         _chart=seen.chart,
     )
@@ -151,23 +156,29 @@ def _within_tolerance(check: Check, seen: Measurement, splits: Splits) -> str | 
     return f"That is within the tolerance of {tolerance * 100:g}%." if tolerated else None
 
 
-def _acceptance(check: Check, seen: Measurement, blamed: list[str], policy: Policy) -> tuple[str | None, str | None]:
-    """A sentence on why the policy has accepted this leak; or else one on how it goes beyond what was accepted."""
+def _acceptance(check: Check, seen: Measurement, blamed: list[str], policy: Policy) -> tuple[str | None, ...]:
+    """A sentence on why this leak is accepted; or else one on how it goes beyond that; and the acceptance's end."""
     entries = [entry for entry in policy.accepted or () if entry["check"] == check.name]
-    current = [entry for entry in entries if entry.get("until", "9") >= date.today().isoformat()]
+    current = [entry for entry in entries if entry.get("until", _FOREVER) >= date.today().isoformat()]
     fitting = [entry for entry in current if seen.affected.rows <= entry.get("rows", math.inf)]
     if not fitting:
         if current:
-            return None, f"That is more than the {count(max(entry['rows'] for entry in current), 'row')} accepted."
-        return None, f"Its acceptance ended on {max(entry['until'] for entry in entries)}." if entries else None
+            return (
+                None,
+                f"That is more than the {count(max(entry['rows'] for entry in current), 'row')} accepted.",
+                None,
+            )
+        return None, f"Its acceptance ended on {max(entry['until'] for entry in entries)}." if entries else None, None
     if new := [column for column in blamed if not any(column in entry.get("columns", blamed) for entry in fitting)]:
-        return None, f"Not yet accepted: {listing(new)}."
+        return None, f"Not yet accepted: {listing(new)}.", None
     used = [entry for entry in fitting if not set(entry.get("columns", blamed)).isdisjoint(blamed)] or fitting
     sentences = (
         f"Accepted{' until ' + entry['until'] if 'until' in entry else ''}: {quote(entry['reason'], 300)}."
         for entry in used
     )
-    return " ".join(sentences), None
+    covering = [[entry for entry in used if column in entry.get("columns", blamed)] for column in blamed] or [used]
+    until = min(max(entry.get("until", _FOREVER) for entry in each) for each in covering)
+    return " ".join(sentences), None, None if until == _FOREVER else until
 
 
 def with_guessed_role(finding: Finding, *, shown_by_values: bool) -> Finding:

@@ -70,6 +70,10 @@ class Measurement:
     # Both are called only when wanted. `details` takes the most rows to give, or None for all.
     details: Details | None = None
     chart: Callable[[], Chart] | None = None
+    # The length of the whole evidence, where that is known without listing it.
+    detail_rows: int | None = None
+    # What people see in place of a column name of the evidence. A column with an empty heading is not shown.
+    headings: Mapping[str, str] = field(default_factory=dict)
     # Filled in by `Check.measurement`.
     reads: Reads = field(default_factory=Reads)
 

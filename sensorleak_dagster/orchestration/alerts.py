@@ -10,9 +10,9 @@ from typing import Any
 import dagster as dg
 
 from sensorleak_dagster.finding import Finding
-from sensorleak_dagster.orchestration import internals
+from sensorleak_dagster.orchestration import instance_storage
 from sensorleak_dagster.orchestration.assets import Asset, AssetLike
-from sensorleak_dagster.orchestration.results import AUDITED, FINDING
+from sensorleak_dagster.orchestration.results import AUDITED, FINDING, FINDINGS
 
 # A warning leaves its run green, and a run can be cancelled after its audit.
 _RUN_ENDINGS: Any = (dg.DagsterEventType.RUN_SUCCESS, dg.DagsterEventType.RUN_FAILURE, dg.DagsterEventType.RUN_CANCELED)
@@ -95,12 +95,14 @@ class _Progress:
     def __init__(self, context: dg.SensorEvaluationContext, sensor: str) -> None:
         origin = context.code_location_origin
         self._context, self._key = context, f"sensorleak/{origin.location_name if origin else ''}/{sensor}"
-        *stored, busy_since = map(int, (internals.stored_value(context.instance, self._key) or "0 0 0").split())
+        *stored, busy_since = map(int, (instance_storage.stored_value(context.instance, self._key) or "0 0 0").split())
         self.ending, self.done = max(stored, list(map(int, (context.cursor or "0 0").split())))
         self.is_busy = time.time() < busy_since + _SECONDS_PER_ALERT
 
     def save(self, ending: int, done: int, *, busy: bool = False) -> None:
-        internals.store_value(self._context.instance, self._key, f"{ending} {done} {int(time.time()) if busy else 0}")
+        instance_storage.store_value(
+            self._context.instance, self._key, f"{ending} {done} {int(time.time()) if busy else 0}"
+        )
         self._context.update_cursor(f"{ending} {done}")
 
 
@@ -128,15 +130,11 @@ def _run_endings(instance: dg.DagsterInstance, first: int) -> list[dg.EventLogRe
 
 def _alerts(instance: dg.DagsterInstance, run_id: str, watched: set[dg.AssetKey] | None) -> list[LeakageAlert]:
     alerts = {}
-    for result in internals.evaluations_of_run(instance, run_id):
+    for result in instance_storage.evaluations_of_run(instance, run_id):
         entries: dict[str, Any] = {key: entry.value for key, entry in result.metadata.items()}
-        if (
-            not result.passed
-            and {FINDING, AUDITED} <= entries.keys()
-            and (watched is None or result.asset_key in watched)
-        ):
-            # One finding is filed on each of the splits.
-            alerts[result.check_name, entries[AUDITED]] = LeakageAlert(
-                Finding(**entries[FINDING]), entries[AUDITED], run_id
-            )
+        if {FINDING, AUDITED} <= entries.keys() and (watched is None or result.asset_key in watched):
+            for finding in (Finding(**stored) for stored in entries.get(FINDINGS, [entries[FINDING]])):
+                if not finding.passed:
+                    # One finding is filed on each of the splits.
+                    alerts[finding.check, entries[AUDITED]] = LeakageAlert(finding, entries[AUDITED], run_id)
     return list(alerts.values())

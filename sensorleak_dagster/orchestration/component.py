@@ -1,5 +1,6 @@
 """`with_leakage_checks` in a defs.yaml."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -12,10 +13,10 @@ from pydantic import BaseModel, PrivateAttr, WithJsonSchema
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.orchestration import internals
 from sensorleak_dagster.orchestration.assets import Asset, by_key
-from sensorleak_dagster.orchestration.definitions import guarded
-from sensorleak_dagster.orchestration.leakage_checks import build_leakage_checks
+from sensorleak_dagster.orchestration.definitions import checks_among, guarded
 from sensorleak_dagster.policy import Policy
 
+_SELECTION_SYNTAX = re.compile(r"[:*+ ]")
 # Editors and `dg check yaml` learn the fields' names. `Policy` itself judges their values.
 _POLICY_SCHEMA = {"type": "object", "properties": {f.name: {} for f in fields(Policy)}, "additionalProperties": False}
 
@@ -49,7 +50,8 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
     """Audits a train/test split for leakage, and keeps its consumers from running until it has passed."""
 
     splits: Annotated[
-        str | dict[str, str], _field("The key of an asset with a split column, or a mapping from split label to key.")
+        str | dict[str, str | list[str]],
+        _field("An asset's key, a mapping from split label to key or keys, or a selection such as `group:splits`."),
     ]
     policy: Annotated[
         Any,
@@ -61,6 +63,7 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
     ]
     checks: Annotated[list[str] | None, _field("The checks to run. By default, all that the policy allows.")] = None
     blocking: Annotated[bool, _field("Whether an error stops the split's consumers.")] = True
+    combined: Annotated[bool | None, _field("Whether each split has one check. By default, in a selection.")] = None
     split_partitions: Annotated[
         bool | str | None, _field("True, or the name of a dimension, where the partitions are the splits.")
     ] = None
@@ -93,17 +96,24 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
             # A key that this folder lacks may be defined elsewhere. That is verified once all definitions are known.
             return replace(Asset.of(Asset.among(defined, name)), line=internals.line_of(self._source, *path))
 
-        splits = (
-            asset(self.splits, "splits")
-            if isinstance(self.splits, str)
-            else {label: asset(name, "splits", label) for label, name in self.splits.items()}
-        )
+        splits: Any
         with _naming_the_line(self._source):
-            checks = build_leakage_checks(
+            if not isinstance(self.splits, str):
+                splits = {
+                    label: [asset(name, "splits", label) for name in ([side] if isinstance(side, str) else side)]
+                    for label, side in self.splits.items()
+                }
+            elif _SELECTION_SYNTAX.search(self.splits) and Asset.of(self.splits).key not in defined:
+                splits = dg.AssetSelection.from_string(self.splits, include_sources=True)
+            else:
+                splits = asset(self.splits, "splits")
+            checks = checks_among(
+                defined,
                 splits,
                 self.policy,
                 checks=self.checks,
                 blocking=self.blocking,
+                combined=isinstance(splits, dg.AssetSelection) if self.combined is None else self.combined,
                 split_partitions=self.split_partitions,
                 load=self.loader,
                 model=self.estimator,

@@ -10,15 +10,20 @@ from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.orchestration import internals, wiring
 from sensorleak_dagster.orchestration.assets import Asset, SplitsLike, by_key
 from sensorleak_dagster.orchestration.automation import newly_delivered
+from sensorleak_dagster.orchestration.fleet import selected_splits
 from sensorleak_dagster.orchestration.guard import guard_step
 from sensorleak_dagster.orchestration.leakage_checks import build_leakage_checks
 from sensorleak_dagster.orchestration.marks import EXAMINES, GUARDED_BY, GUARDS, as_metadata, checks_awaited_by
+from sensorleak_dagster.orchestration.overview import OVERVIEW
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.wording import listing, quote
 
 
 def with_leakage_checks(
-    defs: dg.Definitions, splits: SplitsLike | None = None, policy: Policy | None = None, **options: Any
+    defs: dg.Definitions,
+    splits: SplitsLike | dg.AssetSelection | None = None,
+    policy: Policy | None = None,
+    **options: Any,
 ) -> dg.Definitions:
     """A copy of `defs` with leakage checks on `splits`, in which nothing reads a split that they have not cleared.
 
@@ -27,8 +32,9 @@ def with_leakage_checks(
 
     Args:
         defs: The definitions. This package's checks that are already in them guard their assets too.
-        splits: An asset with a split column, a mapping from split label to asset, or a `multi_asset` of splits.
-        policy: The roles of the columns, and what the model must generalize to.
+        splits: What `build_leakage_checks` takes, or a selection of many splits, which are then `combined` by default.
+        policy: The roles of the columns, and what the model must generalize to. In a selection, an asset's
+            metadata `sensorleak/policy` overrides its fields.
         options: The keyword arguments of `build_leakage_checks`.
 
     Raises:
@@ -44,16 +50,24 @@ def with_leakage_checks(
         if not any(map(_is_ours, [*(defs.assets or ()), *(defs.asset_checks or ())])):
             raise LeakageInputError("`defs` has no checks to guard with. Pass `splits` and `policy`.", field="splits")
         return guarded(defs)
-    defined = by_key(list(defs.assets or ()))
-    found: Any = (
-        {label: Asset.among(defined, asset) for label, asset in splits.items()}
-        if isinstance(splits, Mapping)
-        else Asset.among(defined, splits)
-    )
+    checks = checks_among(by_key(list(defs.assets or ())), splits, policy, **options)
+    return guarded(dg.Definitions.merge(defs, dg.Definitions(asset_checks=checks)))
+
+
+def checks_among(
+    defined: Mapping[dg.AssetKey, Any], splits: Any, policy: Policy | None, **options: Any
+) -> list[dg.AssetChecksDefinition]:
+    """The checks on `splits`, whose keys or selection are looked up in `defined`."""
     if options.get("scored_by"):
         options["scored_by"] = Asset.among(defined, options["scored_by"])
-    checks = build_leakage_checks(found, require_policy(policy), **options)
-    return guarded(dg.Definitions.merge(defs, dg.Definitions(asset_checks=checks)))
+    if not isinstance(splits, dg.AssetSelection):
+        return [*build_leakage_checks(Asset.among(defined, splits), require_policy(policy), **options)]
+    if options.get("scored_by"):
+        raise LeakageInputError("`scored_by` belongs to one split. Give that split a call of its own.", "scored_by")
+    checks: list[dg.AssetChecksDefinition] = []
+    for found, own in selected_splits(splits, defined, require_policy(policy or Policy())):
+        checks += build_leakage_checks(found, own, **{"combined": True, **options})
+    return checks
 
 
 def guarded(defs: dg.Definitions, neighbours: Iterable[Any] = ()) -> dg.Definitions:
@@ -81,7 +95,8 @@ def guarded(defs: dg.Definitions, neighbours: Iterable[Any] = ()) -> dg.Definiti
     wiring.verify_guardable(graph, graph.get_all_asset_keys())
     marked = {id(each): _marked(graph, each) for each in assets}
     sensors = [*(defs.sensors or ()), *([_delivery_sensor(external)] if external else [])]
-    return internals.replace(defs, assets=[marked[id(each)] for each in assets], asset_checks=checks, sensors=sensors)
+    assets = [*(marked[id(each)] for each in assets), *([] if id(OVERVIEW) in marked else [OVERVIEW])]
+    return internals.replace(defs, assets=assets, asset_checks=checks, sensors=sensors)
 
 
 def _is_ours(definition: object) -> bool:

@@ -8,11 +8,19 @@ from typing import Any, NoReturn
 
 import dagster as dg
 
-from sensorleak_dagster.orchestration import internals
+from sensorleak_dagster.orchestration import instance_storage, internals
 from sensorleak_dagster.orchestration.assets import Asset, AssetLike, named
 from sensorleak_dagster.orchestration.internals import Graph
 from sensorleak_dagster.orchestration.marks import blocking_checks, checks_awaited_by, marked_splits
-from sensorleak_dagster.orchestration.records import AuditRecord, Part, audit_records, audited_parts, delivered_parts
+from sensorleak_dagster.orchestration.records import (
+    AuditRecord,
+    Part,
+    audit_records,
+    audited_parts,
+    delivered_parts,
+    is_known_split,
+    note_split,
+)
 from sensorleak_dagster.wording import listing
 
 _MOST_REASONS = 5
@@ -25,7 +33,7 @@ def require_leakage_passed(context: dg.AssetExecutionContext | dg.OpExecutionCon
 
     Args:
         context: The asset's context.
-        splits: The dependencies that must have passed. By default, all that were ever audited, and at least one.
+        splits: The dependencies that must have passed. By default, all that are known as splits, and at least one.
 
     Raises:
         dagster.Failure: A blocking check has found an error, or has not examined the latest data.
@@ -33,7 +41,7 @@ def require_leakage_passed(context: dg.AssetExecutionContext | dg.OpExecutionCon
     step: Any = context.get_step_execution_context()
     graph, parents = internals.graph_of(step), set(internals.input_assets(step))
     required = {Asset.of(split).key for split in splits} or {
-        key for key in parents if blocking_checks(graph, key) or audited_parts(step.instance, key)
+        key for key in parents if blocking_checks(graph, key) or is_known_split(step.instance, key)
     }
     if unread := required - parents:
         _refuse([f"It does not depend on {_names(unread)}. Correct the key, or add it to `deps`."])
@@ -43,10 +51,13 @@ def require_leakage_passed(context: dg.AssetExecutionContext | dg.OpExecutionCon
 
 
 def guard_step(step: Any) -> None:
-    """Called before every step. It does nothing unless `with_leakage_checks` marked something upstream."""
+    """Called before every step. It refuses none unless `with_leakage_checks` marked something upstream."""
     graph = internals.graph_of(step)
     required = {split for key in internals.built_by(step) for split in marked_splits(graph, key)}
     _Guard(step, graph, required).enforce()
+    for key in internals.built_by(step):
+        if blocking_checks(graph, key):
+            note_split(step.instance, key)
 
 
 def _refuse(reasons: Iterable[str]) -> NoReturn:
@@ -78,7 +89,7 @@ class _Guard:
             if not (self.unaudited and audit_to_come):
                 _refuse(reasons)
             # An audit that is no longer running may have ended just now, so there is one more look either way.
-            audit_to_come = time.monotonic() < deadline and internals.is_being_checked(self.step, self.unaudited)
+            audit_to_come = time.monotonic() < deadline and instance_storage.is_being_checked(self.step, self.unaudited)
             time.sleep(_POLL_S if audit_to_come else 0)
             self.visited, self.unaudited = set(), set()
 
@@ -183,6 +194,6 @@ def _problems(part: Part, record: AuditRecord, checks: Iterable[str]) -> Iterato
     """One sentence for all the checks that share it, as they do when the data cannot be loaded."""
     by_text: dict[str, list[str]] = {}
     for check in checks:
-        if problem := record.problems[check]:
+        if (problem := record.problems[check]) and problem.is_due:
             by_text.setdefault(problem.text, []).append(check)
     return (f"{part} failed {listing(names)}: {text}" for text, names in by_text.items())

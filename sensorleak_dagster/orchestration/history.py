@@ -16,12 +16,13 @@ from sensorleak_dagster.history import HISTORY_CHECKS, Events, History, HoldoutR
 from sensorleak_dagster.orchestration import internals
 from sensorleak_dagster.orchestration.assets import Asset, AssetLike, SplitAssets, named
 from sensorleak_dagster.orchestration.loading import Dataset
+from sensorleak_dagster.orchestration.records import AUDITS
 from sensorleak_dagster.orchestration.step import Declared, Examine, build_check_step
 from sensorleak_dagster.policy import Policy
 
 HistoryLike: TypeAlias = History | str | os.PathLike[str]
-# Stored audits are observed under a key of their own: on an external asset, an observation would count as new data.
-AUDIT_LOG = dg.AssetKey("sensorleak_history")
+# Where the first release noted its stored audits.
+_FORMER_LOG = dg.AssetKey("sensorleak_history")
 
 
 class HistoryWatch:
@@ -60,14 +61,16 @@ class HistoryWatch:
         if not (self._history and checks):
             return []
         built = filter(None, (part.materialization(dataset.context.instance) for part in dataset.parts.values()))
+        label = f"history of {dataset.name}"
+        noted = _last_audit(dataset, AUDITS, label)
         events = Events(
             materialized=max(map(_time_of, built), default=None),
-            audited=_last_audit(dataset),
+            audited=noted or _last_audit(dataset, _FORMER_LOG, dataset.name),
             scored=_scorings(dataset, self._scorer, self._history.keep_scorings) if self._scorer else (),
         )
         findings, as_of = self._history.examine(splits, checks, dataset.name, events)
-        if as_of != events.audited:
-            stored = dg.AssetObservation(AUDIT_LOG, partition=dataset.name, metadata={"as_of": str(as_of)})
+        if as_of != noted:
+            stored = dg.AssetObservation(AUDITS, partition=label, metadata={"as_of": str(as_of)})
             dataset.context.op_execution_context.log_event(stored)
         return findings
 
@@ -87,8 +90,8 @@ def _time_of(record: dg.EventLogRecord) -> int:
     return round(record.timestamp * 1_000_000)
 
 
-def _last_audit(dataset: Dataset) -> int | None:
-    wanted = dg.AssetRecordsFilter(AUDIT_LOG, asset_partitions=[dataset.name])
+def _last_audit(dataset: Dataset, key: dg.AssetKey, label: str) -> int | None:
+    wanted = dg.AssetRecordsFilter(key, asset_partitions=[label])
     records = dataset.context.instance.fetch_observations(wanted, limit=1).records
     observation = records[0].asset_observation if records else None
     return int(str(observation.metadata["as_of"].value)) if observation else None

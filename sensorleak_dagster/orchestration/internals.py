@@ -1,4 +1,4 @@
-"""Every use of Dagster beyond its public API. Each function says what that API lacks."""
+"""Dagster's graphs and steps beyond its public API. Each function says what that API lacks."""
 
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -73,9 +73,12 @@ def _unabridged(graph: Graph) -> Graph:
     return graph
 
 
-def graph_from(assets: Iterable[dg.AssetsDefinition]) -> Graph:
+def graph_from(assets: Iterable[dg.AssetsDefinition | dg.SourceAsset | dg.AssetSpec]) -> Graph:
     """A graph of some definitions. `Definitions` resolves one only when all their resources are known."""
-    return AssetGraph.from_assets(set(assets))
+    distinct = {id(each): each for each in assets}.values()
+    return AssetGraph.from_assets(
+        [dg.AssetsDefinition(specs=[each]) if isinstance(each, dg.AssetSpec) else each for each in distinct]
+    )
 
 
 def map_check_specs(
@@ -166,11 +169,6 @@ def parent_partitions(
         )
 
 
-def partitions_with(instance: dg.DagsterInstance, key: dg.AssetKey, event: dg.DagsterEventType) -> Collection[str]:
-    """The partitions that have such an event, in one query. The public calls page through every event."""
-    return instance.get_latest_storage_id_by_partition(key, event).keys()
-
-
 def will_execute(context: Context, key: dg.AssetKey | dg.AssetCheckKey) -> bool:
     """Whether this run has a step for an asset or check. A re-execution keeps the graph, and narrows the steps."""
     graph, steps = run_graph(context), context.run.step_keys_to_execute
@@ -178,28 +176,6 @@ def will_execute(context: Context, key: dg.AssetKey | dg.AssetCheckKey) -> bool:
         return False
     step = str(context.job_def.asset_layer.get_op_output_handle(key).node_handle)
     return steps is None or step in steps
-
-
-def is_being_checked(step: StepExecutionContext, keys: Collection[dg.AssetKey]) -> bool:
-    """Whether another run that has started still owes a result on one of the assets."""
-
-    def checks(run_id: str, event: dg.DagsterEventType) -> set[dg.AssetCheckKey]:
-        logged: Any = [entry.get_dagster_event().event_specific_data for entry in step.instance.all_logs(run_id, event)]
-        return {each.asset_check_key for each in logged if each.asset_key in keys}
-
-    kinds = dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED, dg.DagsterEventType.ASSET_CHECK_EVALUATION
-    started = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED])
-    others = set(step.instance.get_run_ids(started)) - {step.run_id}
-    return any(checks(run_id, kinds[0]) - checks(run_id, kinds[1]) for run_id in others)
-
-
-def stored_value(instance: dg.DagsterInstance, key: str) -> str | None:
-    """From the instance's key-value store. A sensor's cursor is kept only if its tick ends in time."""
-    return instance.daemon_cursor_storage.get_cursor_values({key}).get(key)
-
-
-def store_value(instance: dg.DagsterInstance, key: str, value: str) -> None:
-    instance.daemon_cursor_storage.set_cursor_values({key: value})
 
 
 def verify_on_load(checks: dg.AssetChecksDefinition, verify: Callable[[Graph], None]) -> None:
@@ -285,12 +261,6 @@ def evaluation(
         blocking=spec.blocking,
         partition=partition,
     )
-
-
-def evaluations_of_run(instance: dg.DagsterInstance, run_id: str) -> list[dg.AssetCheckEvaluation]:
-    """A run's check results, which no public call returns."""
-    entries = instance.all_logs(run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION)
-    return [entry.get_dagster_event().asset_check_evaluation_data for entry in entries]
 
 
 def resource_parameters(function: Callable[..., Any]) -> set[str]:

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
-from urllib.parse import quote, quote_plus, urlsplit
+from urllib.parse import quote_plus
 from zlib import crc32
 
 import dagster as dg
@@ -15,13 +15,14 @@ from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.orchestration.assets import AssetLike, SplitAssets, SplitsLike
 from sensorleak_dagster.orchestration.history import HistoryLike, HistoryWatch
 from sensorleak_dagster.orchestration.loading import Dataset
-from sensorleak_dagster.orchestration.results import CheckResult, check_result
+from sensorleak_dagster.orchestration.marks import checksum
+from sensorleak_dagster.orchestration.pages import write_page
+from sensorleak_dagster.orchestration.results import COMBINED, CheckResult, check_result, combined_result
 from sensorleak_dagster.orchestration.step import Declared, build_check_step
-from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.report import Report
-from sensorleak_dagster.storage import is_url
 from sensorleak_dagster.verdict import CRASHES, run_checks, unchecked
-from sensorleak_dagster.wording import cause
+from sensorleak_dagster.wording import listing, quote
 
 
 def build_leakage_checks(
@@ -30,6 +31,7 @@ def build_leakage_checks(
     *,
     checks: str | Iterable[str] | None = None,
     blocking: bool = True,
+    combined: bool = False,
     split_partitions: bool | str | None = None,
     load: Callable[..., Any] | None = None,
     model: Any = None,
@@ -42,10 +44,11 @@ def build_leakage_checks(
     They block consumers only within their own run. `with_leakage_checks` guards them in every run.
 
     Args:
-        splits: An asset with a split column, a mapping from split label to asset, or a `multi_asset` of splits.
+        splits: An asset that holds a whole split, a `multi_asset`, or a mapping from split label to asset or assets.
         policy: The roles of the columns, and what the model must generalize to.
         checks: The checks to run. By default, all whose roles the policy gives.
         blocking: Whether a finding of severity `error` stops the assets downstream.
+        combined: Whether to file all findings as the one check `leakage`.
         split_partitions: True, or the name of a dimension, where the asset's partitions are the splits.
         load: Reads a table that no IO manager holds. It may take `context`, `asset_key`, `partition_key`, `split`,
             resources, and one more parameter for the value that the asset returned.
@@ -57,23 +60,60 @@ def build_leakage_checks(
     Raises:
         LeakageInputError: The arguments do not fit each other or the assets.
     """
-    assets = SplitAssets.of(splits, split_partitions)
-    watch = HistoryWatch(history, scored_by, assets)
+    assets = SplitAssets.of(splits, split_partitions, require_policy(policy))
+    policy, watch = assets.with_target(policy), HistoryWatch(history, scored_by, assets)
     chosen = watch.choose(policy, checks, model)
 
     def examine(dataset: Dataset, names: Sequence[str]) -> list[CheckResult]:
         data = Splits(dataset.load(policy.order), policy)
-        findings = _findings(dataset, data, [check for check in chosen if check.name in names], watch)
+        wanted = [check for check in chosen if check.name in names or COMBINED in names]
+        # Labels that turn up only in the data allow checks which Dagster was never told of.
+        allowed = watch.choose(data.policy, None, model) if checks is None else []
+        late = [check for check in allowed if check not in chosen]
+        host = COMBINED if combined else _host(late, chosen, policy)
+        findings = _findings(dataset, data, [*wanted, *(late if host in names else ())], watch)
         link = _write_report(Report(findings, {}, data.notes, policy), dataset, report_dir) if report_dir else {}
-        return [check_result(finding, data.notes, link) for finding in findings]
+        if COMBINED in names:
+            return [combined_result(COMBINED, findings, data.notes, link)]
+        guests = [finding for finding in findings if finding.check not in names]
+        note = (
+            f"This result also holds {listing(each.check for each in guests)}, as the data has labels. To give each a "
+            f"check of its own, set `target` to {quote(data.policy.target)} in the policy."
+        )
+        return [
+            combined_result(host, [finding, *guests], [note, *data.notes], link)
+            if guests and finding.check == host
+            else check_result(finding, data.notes, link)
+            for finding in findings
+            if finding.check in names
+        ]
 
     # Calls that name different checks of one asset need steps of different names.
     suffix = "" if checks is None else f"_{crc32(' '.join(check.name for check in chosen).encode()):08x}"
     declared = [Declared.of(check, policy) for check in chosen]
-    return [
-        *build_check_step(f"leakage_checks{suffix}", assets, declared, examine, blocking=blocking, load=load),
-        *watch.scorer_checks(declared, examine, load),
-    ]
+    step = build_check_step(
+        f"leakage_checks{suffix}",
+        assets,
+        [_as_one(declared)] if combined else declared,
+        examine,
+        blocking=blocking,
+        load=load,
+        overview_dir=report_dir if combined else None,
+    )
+    return [*step, *watch.scorer_checks(declared, examine, load)]
+
+
+def _as_one(checks: Sequence[Declared]) -> Declared:
+    worst = next((check for check in checks if check.worst == "error"), checks[0])
+    description = f"Checks the split for leakage: {', '.join(check.name for check in checks)}."
+    settings = checksum([worst.settings, [check.name for check in checks]])
+    return replace(worst, name=COMBINED, description=description, settings=settings)
+
+
+def _host(late: Sequence[Check], chosen: Sequence[Check], policy: Policy) -> str:
+    """The check whose result carries those of `late`. It blocks if one of them can, and is about labels if possible."""
+    blocks = any(check.severity(policy) == "error" for check in late)
+    return max(chosen, key=lambda check: (blocks and check.severity(policy) == "error", check.each_target)).name
 
 
 def _findings(dataset: Dataset, data: Splits, checks: Sequence[Check], watch: HistoryWatch) -> list[Finding]:
@@ -90,14 +130,5 @@ def _write_report(report: Report, dataset: Dataset, folder: str | os.PathLike[st
     """Gives the metadata that points to the page."""
     context = dataset.context
     name = f"{context.run.run_id}/{quote_plus(' '.join(filter(None, [context.op_def.name, dataset.partition])))}.html"
-    try:
-        url = urlsplit(os.fspath(folder)) if is_url(folder) else None
-        # The query of a URL holds the store's settings, and must stay at its end.
-        path = url._replace(path=f"{url.path.rstrip('/')}/{quote(name)}").geturl() if url else Path(folder, name)
-        page = report.to_html(path, title=dataset.name)
-    except CRASHES as error:
-        # No traceback, since that may show the secret in a URL.
-        context.log.error(f"The report could not be written: {cause(error)}")
-        return {}
-    remote = url and url.scheme != "file" and f"{url.scheme}://{page.as_posix()}"
-    return {"report": dg.MetadataValue.path(remote or page)}
+    page = write_page(context, folder, name, lambda path: report.to_html(path, title=dataset.name))
+    return {"report": page} if page else {}

@@ -10,7 +10,7 @@ import dagster as dg
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.tables import open_table
 from sensorleak_dagster.orchestration import internals
-from sensorleak_dagster.orchestration.assets import SplitAssets
+from sensorleak_dagster.orchestration.assets import SplitAssets, joined, label_of
 from sensorleak_dagster.orchestration.internals import Context
 from sensorleak_dagster.orchestration.records import Part
 from sensorleak_dagster.policy import Policy
@@ -83,22 +83,28 @@ class Dataset:
     loader: Loader
 
     @property
+    def assets(self) -> str:
+        return ", ".join(sorted({part.key.to_user_string() for part in self.parts.values()}))
+
+    @property
     def name(self) -> str:
         """The same from run to run."""
-        assets = ", ".join(sorted({part.key.to_user_string() for part in self.parts.values()}))
-        return assets if self.partition is None else f"{assets} [{self.partition}]"
+        return self.assets if self.partition is None else f"{self.assets} [{self.partition}]"
 
     def load(self, order: Sequence[object] | None = None) -> Any:
-        """What `audit` takes: a table, or a mapping from split label to table. Only labels in `order` must exist."""
+        """What `audit` takes: a table, or a mapping from split label to side. Only labels in `order` must exist."""
+        return joined(self.values(order))
+
+    def values(self, order: Sequence[object] | None = None) -> dict[Any, Any]:
+        """The value of each part."""
         if None not in self.parts and len(self.parts) < 2:
             raise NeverMaterialized("The partition of one side does not exist yet, so it was never materialized.")
-        needed = {str(label).casefold() for label in (None, *(order or self.parts))}
-        tables = {
-            label: self._read(part, label, self.loader)
-            for label, part in self.parts.items()
-            if str(label).casefold() in needed or part.materialization(self.context.instance)
+        needed = {str(label).casefold() for label in (None, *(order or map(label_of, self.parts)))}
+        return {
+            place: self._read(part, label_of(place), self.loader)
+            for place, part in self.parts.items()
+            if str(label_of(place)).casefold() in needed or part.materialization(self.context.instance)
         }
-        return tables.get(None, tables)
 
     def load_asset(self, key: dg.AssetKey) -> Any:
         """The stored value of another asset that the step depends on, such as a fitted model."""

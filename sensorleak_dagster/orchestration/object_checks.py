@@ -36,7 +36,7 @@ def build_fitted_check(
     def examine(dataset: Dataset) -> Finding:
         return check_fitted(dataset.load_asset(on.key), dataset.load(), policy)
 
-    return _build(CheckFitted(), examine, on, SplitAssets.of(splits, split_partitions), policy, blocking, load)
+    return _build(CheckFitted(), examine, on, SplitAssets.of(splits, split_partitions, policy), policy, blocking, load)
 
 
 def build_search_check(
@@ -54,7 +54,7 @@ def build_search_check(
     def examine(dataset: Dataset) -> Finding:
         return check_search(dataset.load_asset(on.key), dataset.load(), policy)
 
-    return _build(CheckSearch(), examine, on, SplitAssets.of(splits, split_partitions), policy, blocking, load)
+    return _build(CheckSearch(), examine, on, SplitAssets.of(splits, split_partitions, policy), policy, blocking, load)
 
 
 def build_causality_check(
@@ -83,7 +83,7 @@ def build_causality_check(
     def examine(dataset: Dataset) -> Finding:
         return check_causality(function, dataset.load(), policy)
 
-    splits = SplitAssets.of(data, split_partitions)
+    splits = SplitAssets.of(data, split_partitions, policy)
     return _build(CheckCausality(), examine, None if on is None else Asset.of(on), splits, policy, blocking, load, name)
 
 
@@ -97,7 +97,7 @@ def _build(
     load: Load,
     name: str | None = None,
 ) -> Sequence[dg.AssetChecksDefinition]:
-    if role := check.missing_role(require_policy(policy)):
+    if role := check.missing_role(splits.with_target(require_policy(policy))):
         raise LeakageInputError(f"`{check.name}` needs `{role}`, which the policy does not give.")
     declared = replace(Declared.of(check, policy), name=name or check.name)
 

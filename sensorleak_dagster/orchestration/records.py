@@ -6,11 +6,12 @@ one materialization, never the other splits or an observed version.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
+from datetime import date
 from typing import Any
 
 import dagster as dg
 
-from sensorleak_dagster.orchestration import internals
+from sensorleak_dagster.orchestration import instance_storage
 from sensorleak_dagster.orchestration.assets import named
 from sensorleak_dagster.wording import quote
 
@@ -60,10 +61,15 @@ class Part:
 
 @dataclass(frozen=True)
 class Problem:
-    """Why a check holds consumers back. `leak` is false where it could not tell."""
+    """Why a check holds consumers back, now or after the day `after`. `leak` is false where it could not tell."""
 
     text: str
     leak: bool
+    after: str = ""
+
+    @property
+    def is_due(self) -> bool:
+        return self.after < date.today().isoformat()
 
 
 @dataclass(frozen=True)
@@ -74,8 +80,10 @@ class AuditRecord:
     blocking: Mapping[str, str]
     problems: Mapping[str, Problem | None]
 
-    def as_event(self, part: Part) -> dg.AssetObservation:
+    def as_event(self, part: Part, outcome: Mapping[str, Any]) -> dg.AssetObservation:
+        """`outcome` is for the overview."""
         stored = {
+            "outcome": outcome,
             "examined": [[each.key.path, each.partition, asdict(version)] for each, version in self.examined.items()],
             "blocking": dict(self.blocking),
             "problems": {check: problem and asdict(problem) for check, problem in self.problems.items()},
@@ -95,10 +103,29 @@ def audit_records(instance: dg.DagsterInstance, part: Part, after: int | None = 
         )
 
 
+def outcomes_since(instance: dg.DagsterInstance, after: int | None) -> Iterator[tuple[dg.EventLogRecord, Any]]:
+    """Oldest first, from the event after the one with the id `after`."""
+    for record in _events(instance, dg.AssetRecordsFilter(AUDITS, after_storage_id=after), ascending=True):
+        observation: Any = record.asset_observation
+        if "audit" in observation.metadata:
+            yield record, observation.metadata["audit"].value["outcome"]
+
+
+def note_split(instance: dg.DagsterInstance, key: dg.AssetKey) -> None:
+    """Let other code locations know that an asset has blocking checks, even if those never run."""
+    instance_storage.store_value(instance, f"sensorleak/split/{key.to_string()}", "yes")
+
+
+def is_known_split(instance: dg.DagsterInstance, key: dg.AssetKey) -> bool:
+    return bool(
+        instance_storage.stored_value(instance, f"sensorleak/split/{key.to_string()}") or audited_parts(instance, key)
+    )
+
+
 def audited_parts(instance: dg.DagsterInstance, key: dg.AssetKey) -> set[Part]:
     """The parts of an asset that have a record."""
     name = Part(key).label
-    labels = internals.partitions_with(instance, AUDITS, dg.DagsterEventType.ASSET_OBSERVATION)
+    labels = instance_storage.partitions_with(instance, AUDITS, dg.DagsterEventType.ASSET_OBSERVATION)
     partitions = {Part(key, label[len(name) + 2 : -1]) for label in labels if label.startswith(f"{name} [")}
     return partitions | ({Part(key)} if name in labels else set())
 
@@ -106,11 +133,19 @@ def audited_parts(instance: dg.DagsterInstance, key: dg.AssetKey) -> set[Part]:
 def delivered_parts(instance: dg.DagsterInstance, key: dg.AssetKey) -> set[Part]:
     """The partitions of an asset that were materialized or observed."""
     kinds = dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION
-    return {Part(key, partition) for kind in kinds for partition in internals.partitions_with(instance, key, kind)}
+    return {
+        Part(key, partition) for kind in kinds for partition in instance_storage.partitions_with(instance, key, kind)
+    }
 
 
 def _observations(instance: dg.DagsterInstance, wanted: dg.AssetRecordsFilter) -> Iterator[dg.AssetObservation]:
+    return filter(None, (record.asset_observation for record in _events(instance, wanted)))
+
+
+def _events(
+    instance: dg.DagsterInstance, wanted: dg.AssetRecordsFilter, ascending: bool = False
+) -> Iterator[dg.EventLogRecord]:
     page = None
     while page is None or page.has_more:
-        page = instance.fetch_observations(wanted, limit=_PAGE, cursor=page.cursor if page else None)
-        yield from filter(None, (record.asset_observation for record in page.records))
+        page = instance.fetch_observations(wanted, _PAGE, page.cursor if page else None, ascending)
+        yield from page.records

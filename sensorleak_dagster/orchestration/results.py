@@ -2,20 +2,32 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import dagster as dg
 
 from sensorleak_dagster.finding import Cell, Finding
+from sensorleak_dagster.next_steps import next_steps
 from sensorleak_dagster.policy import Severity
 from sensorleak_dagster.render.markdown import markdown, sentence_parts
+from sensorleak_dagster.render.text import (
+    acceptance_line,
+    coverage_line,
+    said_once,
+    status_label,
+    verdict_line,
+    worst_first,
+)
 from sensorleak_dagster.verdict import CRASHES
 
+T = TypeVar("T")
 logger = logging.getLogger("sensorleak_dagster")
-# The metadata entries from which an alert is made.
-FINDING, AUDITED = "finding", "audited"
+# The name of the one check that holds all findings of a split.
+COMBINED = "leakage"
+# The metadata entries from which alerts are made.
+FINDING, FINDINGS, AUDITED = "finding", "findings", "audited"
 _LARGEST_EXACT_IN_A_BROWSER = 2**53
 # What Markdown would act on in the middle of a line. An underscore inside a word is harmless.
 _LIVE = re.compile(r"[\\`*\[\]<>&~|$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -33,6 +45,8 @@ class CheckResult:
     picture: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     examined: bool = True
+    # Worst first. There is none behind the result of one of GX's own expectations.
+    findings: Sequence[Finding] = ()
 
     @property
     def is_error(self) -> bool:
@@ -60,20 +74,59 @@ class CheckResult:
 def check_result(finding: Finding, notes: Sequence[str] = (), metadata: Mapping[str, Any] | None = None) -> CheckResult:
     """`notes` say what the audit left out."""
     entries: dict[str, Any] = {"status": finding.status, FINDING: dg.MetadataValue.json(finding.to_dict())}
-    # A zero would be plotted as if it had been measured.
-    if finding.status != "unchecked" or finding.metrics:
-        entries |= {"affected_rows": finding.affected_rows, "heldout_rows": finding.heldout_rows, **finding.metrics}
+    entries |= {name: _rounded(value) for name, value in finding.metrics.items()}
+    # A zero would be plotted as if it had been measured, though the check counts no rows or could not.
+    if finding.affected_rows or finding.status == "clean":
+        entries |= {"affected_rows": finding.affected_rows, "heldout_rows": finding.heldout_rows}
     if finding.evidence:
-        entries["evidence"] = table(finding.evidence)
+        extract = _unless_it_crashes(Finding.extract, finding) or replace(finding, _extract=None).extract()
+        entries |= {"evidence": table(extract.rows), "evidence_shown": extract.share}
+    texts = {"coverage": coverage_line(finding), "to_accept": acceptance_line(finding)}
     return CheckResult(
         name=finding.check,
         passed=finding.passed,
         severity=finding.severity,
-        sentence=" ".join([finding.summary, *notes]),
+        sentence=" ".join([*["Not applicable."] * (not finding.coverage.applies), finding.summary, *notes]),
         remedy="" if finding.passed else finding.remedy,
-        picture=_picture(finding),
-        metadata={**entries, **(metadata or {})},
+        picture=_unless_it_crashes(_picture, finding),
+        metadata={**entries, **{name: text for name, text in texts.items() if text}, **(metadata or {})},
+        findings=[finding],
     )
+
+
+def combined_result(
+    name: str, findings: Sequence[Finding], notes: Sequence[str], metadata: Mapping[str, Any]
+) -> CheckResult:
+    """One result for several findings. The worst gives its status, picture and evidence."""
+    findings = worst_first(sorted(findings, key=lambda finding: finding.status != "leak"))
+    worst, steps = check_result(findings[0]), next_steps(findings, None)
+    rows: list[dict[str, Cell]] = [
+        {"check": each.check, "status": status_label(each), "finding": f"{each.summary} {coverage_line(each)}"}
+        for each in said_once(findings)
+    ]
+    entries = {"status": findings[0].status, "checks": table(rows), FINDING: worst.metadata[FINDING]}
+    entries[FINDINGS] = dg.MetadataValue.json([finding.to_dict() for finding in findings])
+    if worst.passed:
+        worst = replace(worst, sentence="", picture=None)
+    else:
+        entries |= {key: value for key, value in worst.metadata.items() if key.startswith("evidence")}
+        worst = replace(
+            worst, sentence=f"{findings[0].check}: {worst.sentence}", remedy=" Then: ".join(map(str, steps))
+        )
+    if accepting := ", ".join(filter(None, map(acceptance_line, findings))):
+        entries["to_accept"] = accepting
+    sentence = " ".join(filter(None, [verdict_line(findings), worst.sentence, *notes]))
+    return replace(worst, name=name, sentence=sentence, metadata={**entries, **metadata}, findings=findings)
+
+
+def log_line(audited: str, findings: Sequence[Finding]) -> str:
+    """What to do next, and then the tally."""
+    tally = f"{audited}: {verdict_line(findings)}"
+    for step in next_steps(findings, None)[:1]:
+        # The advice for a check that was stopped refers to the cause.
+        cause = f"{step.findings[0].summary} " if step.findings[0].status == "unchecked" else ""
+        return f"Next step: {cause}{step} {tally}"
+    return tally
 
 
 def table(rows: Sequence[Mapping[str, Cell]]) -> dg.TableMetadataValue:
@@ -84,7 +137,14 @@ def table(rows: Sequence[Mapping[str, Cell]]) -> dg.TableMetadataValue:
 
 
 def _cell(value: Cell) -> Cell:
-    return str(value) if isinstance(value, int) and abs(value) > _LARGEST_EXACT_IN_A_BROWSER else value
+    return str(value) if isinstance(value, int) and abs(value) > _LARGEST_EXACT_IN_A_BROWSER else _rounded(value)
+
+
+def _rounded(value: Cell) -> Cell:
+    """To three decimals, or three digits of a small number. The UI prints every digit, however wide that makes it."""
+    if isinstance(value, float):
+        return round(value, 3) if abs(value) >= 1 else float(f"{value:.3g}")
+    return value
 
 
 def _plain(sentence: str) -> str:
@@ -101,8 +161,12 @@ def _plain(sentence: str) -> str:
 def _picture(finding: Finding) -> str | None:
     from sensorleak_dagster.render.picture import picture_uri
 
+    return picture_uri(finding)
+
+
+def _unless_it_crashes(show: Callable[[Finding], T], finding: Finding) -> T | None:
     try:
-        return picture_uri(finding)
+        return show(finding)
     except CRASHES:
-        logger.exception("The picture of %s could not be drawn.", finding.check)
+        logger.exception("A part of the result of %s could not be shown.", finding.check)
         return None

@@ -1,5 +1,6 @@
 """One step that examines the splits and files a result wherever Dagster will look for it."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -9,13 +10,14 @@ import dagster as dg
 
 from sensorleak_dagster.checks.base import Check
 from sensorleak_dagster.errors import LeakageInputError
-from sensorleak_dagster.orchestration import internals, wiring
+from sensorleak_dagster.orchestration import instance_storage, internals, wiring
 from sensorleak_dagster.orchestration.assets import Asset, SplitAssets, named
 from sensorleak_dagster.orchestration.internals import Context
 from sensorleak_dagster.orchestration.loading import Dataset, Loader, NeverMaterialized, datasets_of_run
 from sensorleak_dagster.orchestration.marks import EXAMINES, SETTINGS, as_metadata, blocking_checks, checksum
+from sensorleak_dagster.orchestration.overview import outcome, renew_overview
 from sensorleak_dagster.orchestration.records import AuditRecord, Part, Problem, Version
-from sensorleak_dagster.orchestration.results import CheckResult, check_result
+from sensorleak_dagster.orchestration.results import CheckResult, check_result, log_line
 from sensorleak_dagster.policy import Policy, Severity
 from sensorleak_dagster.verdict import CRASHES, not_examined
 
@@ -50,6 +52,7 @@ def build_check_step(
     blocking: bool = True,
     load: Callable[..., Any] | None = None,
     on: Asset | None = None,
+    overview_dir: str | os.PathLike[str] | None = None,
 ) -> list[dg.AssetChecksDefinition]:
     """Put `checks` on every split, or on the asset `on` alone. If `examine` raises, the rest are unchecked."""
     targets, loader = [on] if on else splits.assets, Loader(load)
@@ -82,7 +85,7 @@ def build_check_step(
         required_resource_keys=loader.resource_keys,
     )
     def step(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
-        yield from _Run(context, specs, checks, examine).events(datasets_of_run(context, splits, loader))
+        yield from _Run(context, specs, checks, examine).events(datasets_of_run(context, splits, loader), overview_dir)
 
     def verify(graph: internals.Graph) -> None:
         wiring.verify_assets(graph, splits, [on] if on else [])
@@ -109,7 +112,7 @@ class _Run:
         self.checks = {check.name: check for check in checks if any(key.name == check.name for key in self.selected)}
         self.specs = [spec for spec in specs if spec.name in self.checks]
 
-    def events(self, datasets: Sequence[Dataset]) -> Iterator[Any]:
+    def events(self, datasets: Sequence[Dataset], overview_dir: str | os.PathLike[str] | None) -> Iterator[Any]:
         blocked = False
         blocking = {spec.name for spec in self.specs if spec.blocking}
         for dataset in datasets:
@@ -123,13 +126,27 @@ class _Run:
                 results, versions = self._steady_results(dataset)
             blocked |= any(result.is_error and result.name in blocking for result in results)
             # The guard reads these, and a consumer may start as soon as Dagster has a result.
-            yield from self._records(results, versions)
+            yield from self._records(dataset, results, versions)
             yield from self._evaluations(dataset, results, versions)
+            if findings := [finding for result in results for finding in result.findings]:
+                log = self.context.log.info if all(result.passed for result in results) else self.context.log.warning
+                log(log_line(dataset.name, findings))
+        self._tidy_up(overview_dir)
         # An executor can be set to start consumers on these outputs, without waiting for the step to succeed.
         if not blocked:
             yield from (
                 dg.Output(None, spec.get_python_identifier()) for spec in self.specs if spec.key in self.selected
             )
+
+    def _tidy_up(self, overview_dir: str | os.PathLike[str] | None) -> None:
+        """What only changes how results are shown must not fail the step."""
+        try:
+            instance_storage.drop_unpartitioned_plans(
+                self.context, [spec.key for spec in self.specs if spec.partitions_def and spec.key in self.selected]
+            )
+            renew_overview(self.context, overview_dir)
+        except CRASHES:
+            self.context.log.exception("The overview of the audits could not be renewed.")
 
     def _leave_audit_to(self, coming: Sequence[dg.AssetKey], dataset: Dataset) -> None:
         """Where Dagster has cut the step in two, the half after the last split audits, provided that is safe."""
@@ -198,12 +215,15 @@ class _Run:
         findings = [replace(finding, severity="warn", remedy="Materialize every split.") for finding in findings]
         return [replace(check_result(finding), examined=False) for finding in findings]
 
-    def _records(self, results: Sequence[CheckResult], versions: dict[Part, Version]) -> Iterator[dg.AssetObservation]:
+    def _records(
+        self, dataset: Dataset, results: Sequence[CheckResult], versions: dict[Part, Version]
+    ) -> Iterator[dg.AssetObservation]:
+        seen = outcome(dataset, results)
         for part in versions:
             if any(spec.asset_key == part.key for spec in self.specs):
                 blocking = {check.name: check.metadata[SETTINGS] for check in blocking_checks(self.graph, part.key)}
                 problems = {result.name: _problem(result) for result in results if result.name in blocking}
-                yield AuditRecord(versions, blocking, problems).as_event(part)
+                yield AuditRecord(versions, blocking, problems).as_event(part, seen)
 
     def _evaluations(
         self, dataset: Dataset, results: Sequence[CheckResult], versions: dict[Part, Version]
@@ -232,6 +252,10 @@ class _Run:
 
 def _problem(result: CheckResult) -> Problem | None:
     """A warning holds no consumer back, unless it says that nothing was examined."""
-    if result.examined and not result.is_error:
-        return None
-    return Problem(result.text, leak=result.metadata.get("status") == "leak")
+    if result.is_error or not result.examined:
+        return Problem(result.text, leak=result.metadata.get("status") == "leak")
+    accepted = [each for each in result.findings if each.accepted_until and each.severity == "error"]
+    if ends := min(((str(each.accepted_until), each.check) for each in accepted), default=None):
+        text = "The acceptance of `{1}` ended on {0}. Cure the leak or renew the entry, and run the checks again."
+        return Problem(text.format(*ends), leak=False, after=ends[0])
+    return None

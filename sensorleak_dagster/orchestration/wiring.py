@@ -22,7 +22,8 @@ def verify_assets(graph: Graph, splits: SplitAssets, others: Sequence[Asset]) ->
             known = sorted(key.to_user_string() for key in graph.get_all_asset_keys() if is_defined(graph, key))
             raise LeakageInputError(
                 f"{asset.line}No asset has the key {named(asset.key)}, so its checks would never run. "
-                f"{suggest(asset.key.to_user_string(), known)} For an external asset, pass its `AssetSpec`."
+                f"{suggest(asset.key.to_user_string(), known)} For an external asset, pass its `AssetSpec`. "
+                "A list of strings is one key: for several assets, list the assets themselves."
             )
     first = splits.assets[0]
     verify_partitions(splits, graph.get(first.key).partitions_def or first.partitions_def)

@@ -19,7 +19,7 @@ from sensorleak_dagster.finding import Finding
 
 # Blue, orange and dark red differ in lightness too, and a leak also has a pattern or a shape of its own.
 _COLOURS = {"train": "#56B4E9", "heldout": "#E69F00", "leak": "#7A0C0C"}
-_MARKERS = {"train": "o", "heldout": "s", "leak": "x"}
+_MARKERS = {"train": "o", "heldout": "s", "leak": "o"}
 _LEGEND = {"train": "train", "heldout": "held out", "leak": "leak"}
 _LONGEST_LABEL = 28
 _FEW_POINTS = 50
@@ -123,15 +123,18 @@ def _draw_timeline(axes: Axes, chart: Timeline) -> None:
 
 def _draw_plot(axes: Axes, chart: Plot) -> None:
     for trace in chart.traces:
-        style: dict[str, Any] = (
-            {"linewidth": 1.2} if trace.joined else {"linestyle": "", "marker": _MARKERS[trace.tone]}
-        )
+        size = 5 if len(trace.y) <= _FEW_POINTS else 2.5
+        style: dict[str, Any] = {"linestyle": "", "marker": _MARKERS[trace.tone], "markersize": size}
+        if trace.joined:
+            style = {"linewidth": 1.2}
+        elif trace.tone == "leak":
+            # A leak lies on or beside a train point, so it is a ring around that, and beneath it.
+            style |= {"markersize": size + 3.5, "markerfacecolor": "none", "markeredgewidth": 0.9, "zorder": 1.9}
         axes.plot(
             _numbers(trace.x),
             trace.y,
             color=_COLOURS[trace.tone],
             label=_label(trace.label),
-            markersize=5 if len(trace.y) <= _FEW_POINTS else 2.5,
             rasterized=len(trace.y) > _FEW_POINTS,
             **style,
         )

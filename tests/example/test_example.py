@@ -21,6 +21,8 @@ def test_the_demo_catches_the_leaky_split_and_passes_the_honest_ones(demo):
         "window_overlap: leak (error)",
         "score_gap: leak",
         "split_churn: leak",
+        "shared_samples: leak (error)",
+        "raw_model did not train",
     ):
         assert line in demo.stdout
     assert "random_model did not train" in demo.stdout

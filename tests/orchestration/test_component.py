@@ -20,6 +20,7 @@ from tests.orchestration.support import labelled, readings
 train = dg.asset(name="train", key_prefix="data")(lambda: readings("ab"))
 test = dg.asset(name="test", key_prefix="data")(lambda: readings("bc"))
 model = dg.asset(name="model", deps=[train])(lambda: 1)
+y_train, y_test = (dg.asset(name=name)(lambda: [0, 1]) for name in ("y_train", "y_test"))
 windows = dg.asset(name="windows", partitions_def=dg.StaticPartitionsDefinition(["north"]))(lambda: None)
 
 def read(partition_key):
@@ -157,3 +158,25 @@ def test_dg_lists_scaffolds_and_checks_the_component(project):
     (project.defs / "by_short_name").mkdir()
     (project.defs / "by_short_name" / "defs.yaml").write_text(f"type: {TYPE}\n{attributes}")
     project.dg("check", "yaml")
+
+
+def test_a_selection_files_one_check_on_each_split(project):
+    defs = project.load("""
+        splits: key:"data/*"
+        policy: {entity: sensor, generalize_to: new_entities}
+        checks: [entity_overlap]
+    """)
+    run = materialize(defs, ["data/train", "data/test", "model"])
+    assert (run.statuses, "model" in run.built) == ({"data/train": "leak", "data/test": "leak"}, False)
+    assert {result.check_name for result in run.results} == {"leakage"}
+
+
+def test_a_side_may_list_its_inputs_and_labels(project):
+    defs = project.load("""
+        splits: {train: [data/train, y_train], test: [data/test, y_test]}
+        policy: {entity: sensor}
+        checks: [entity_overlap, target_leakage]
+        combined: true
+    """)
+    keys = ["data/train", "data/test", "y_train", "y_test"]
+    assert materialize(defs, keys).statuses == dict.fromkeys(keys, "leak")

@@ -1,6 +1,7 @@
 """Which consumers the guard holds back, and which it must let run."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
 from threading import Event
 from time import monotonic, sleep
 from types import SimpleNamespace
@@ -19,7 +20,7 @@ from sensorleak_dagster import (
     require_leakage_passed,
     with_leakage_checks,
 )
-from sensorleak_dagster.orchestration import guard
+from sensorleak_dagster.orchestration import guard, records
 from tests.orchestration.support import CHECK, POLICY, Run, consumer, entity_checks, labelled, readings, source
 from tests.replay import test_causality
 
@@ -349,3 +350,29 @@ def test_loading_fails_on_a_dagster_that_lacks_a_private_name(monkeypatch, upgra
     upgrade(monkeypatch)
     with pytest.raises(LeakageInputError, match=rf"sensorleak-dagster \d\S* .* on Dagster {dg.__version__}"):
         with_leakage_checks(defs)
+
+
+@pytest.mark.parametrize("combined", [False, True])
+def test_a_pass_ends_with_the_acceptance_that_it_rested_on(location, monkeypatch, combined):
+    def on(day):
+        monkeypatch.setattr(records, "date", SimpleNamespace(today=lambda: day))
+        return location.run("model")
+
+    last = date.today() + timedelta(days=3)
+    policy = POLICY.replace(accepted=[{"check": CHECK, "rows": 1, "reason": "a spare unit", "until": last}])
+    windows = split({"windows": "bc"})
+    defs = dg.Definitions([windows, consumer(windows)], resources={"io_manager": location.io_manager})
+    location.defs = with_leakage_checks(defs, windows, policy, checks=CHECK, combined=combined)
+    assert location.run().success
+    assert on(last).success
+    assert f"The acceptance of `{CHECK}` ended on {last}" in on(last + timedelta(days=1)).errors
+
+
+def test_another_code_location_knows_a_split_that_was_built_without_its_checks(location):
+    tables = {"north": "cd", "south": "bc"}
+    location.guard([split(tables, name) for name in tables], dg.AssetSelection.all())
+    location.run("north")
+    location.run_unchecked("south")
+    model = dg.asset(name="model", deps=list(tables))(lambda context: require_leakage_passed(context))
+    run = Run(dg.materialize([model], instance=location.instance, raise_on_error=False))
+    assert "`south` has not been audited" in run.errors

@@ -1,5 +1,6 @@
 """What a result holds, and how the step runs."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -71,8 +72,8 @@ def test_users_text_and_large_ids_stay_as_they_are(location):
     table = pd.DataFrame({column: ids * 2, "split": ["train", "train", "test", "test"]})
     result = results_on(location, table, Policy(entity=column), [CHECK])[CHECK]
     assert "`![x](x.png)|'*`" in result.description
-    assert {str(record.data["entity"]) for record in result.metadata["evidence"].records} == set(map(str, ids))
-    assert str(ids[0]) in [record.data["entity"] for record in result.metadata["evidence"].records]
+    assert {str(record.data[column]) for record in result.metadata["evidence"].records} == set(map(str, ids))
+    assert str(ids[0]) in [record.data[column] for record in result.metadata["evidence"].records]
 
 
 @pytest.mark.parametrize(("policy", "blocking"), [(Policy(entity="sensor"), True), (POLICY, False)])
@@ -160,3 +161,44 @@ def test_the_multiprocess_executor():
     with dg.instance_for_test() as instance, dg.execute_job(dg.reconstructable(job_in_processes), instance) as result:
         assert [check.metadata["status"].value for check in result.get_asset_check_evaluations()] == ["leak", "leak"]
         assert not result.asset_materializations_for_node("model")
+
+
+def logged(location, run):
+    return [entry.user_message for entry in location.instance.all_logs(run.run_id) if not entry.is_dagster_event]
+
+
+def test_the_log_leads_with_the_next_step_and_counts_what_does_not_apply(location):
+    windows = dg.asset(name="windows")(lambda: labelled("ab", "bc"))
+    location.define([windows], build_leakage_checks(windows, POLICY, checks=[CHECK, "shared_samples"]))
+    run = location.run()
+    [line] = [line for line in logged(location, run) if "Next step" in line]
+    assert line.startswith("Next step: Split again, holding out whole entities.")
+    assert line.endswith("windows: Failed: 2 checks, 1 leak, 1 not applicable.")
+    failed, idle = run.results
+    assert json.loads(failed.metadata["to_accept"].value) == {"check": CHECK, "rows": 1, "reason": ""}
+    assert failed.metadata["coverage"].value.startswith("Examined 4 rows")
+    assert (idle.description.startswith("Not applicable."), idle.metadata["status"].value) == (True, "clean")
+
+
+def test_a_cause_that_stops_every_check_is_logged_once(location):
+    windows = dg.asset(name="windows")(lambda: labelled("ab", "bc").drop(columns="sensor"))
+    location.define([windows], build_leakage_checks(windows, POLICY))
+    assert " ".join(logged(location, location.run())).count("names the column `sensor`") == 1
+
+
+def test_evidence_has_the_users_names_and_ids_and_says_how_much_it_shows(location):
+    starts = pd.DataFrame({"recording": "r1", "start": np.arange(60), "end": np.arange(60) + 2})
+    sides = {"train": starts[::2], "test": starts[1::2]}
+    policy = Policy(
+        stream="recording", window_start="start", window_end="end", time="start", row_id=["recording", "start"]
+    )
+    results = results_on(location, sides, policy, ["window_overlap", "temporal_order"])
+    first = results["window_overlap"].metadata["evidence"].records[0].data
+    assert first.items() >= {"recording": "r1", "train_row_id": "r1 / 0", "test_row_id": "r1 / 1"}.items()
+    assert [result.metadata["evidence_shown"].value for result in results.values()] == ["20 of 59", "20 of 29"]
+
+
+def test_a_failure_that_counts_no_rows_plots_its_own_numbers_rounded():
+    finding = Finding(check="score_gap", status="leak", severity="warn", summary="", remedy="", metrics={"gap": 1 / 7})
+    metadata = check_result(finding).metadata
+    assert (metadata["gap"], "affected_rows" in metadata) == (0.143, False)

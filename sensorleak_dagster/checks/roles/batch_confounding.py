@@ -169,6 +169,7 @@ def _measure_ties(splits: Splits, table: _Table, spanning: Spanning) -> Measurem
         exact=table.exact,
         proven=False,
         details=lambda limit: table.counts.drop(_ON_BATCH).rename({ROWS: "rows"}).slice(0, limit),
+        headings={"batch": str(splits.policy.batch), "label": str(splits.policy.target)},
         chart=lambda: table.chart(ties),
     )
 
@@ -185,4 +186,5 @@ def _measure_sides(splits: Splits, spanning: Spanning) -> Measurement:
         doubt=lookalike_doubt(splits, [[column]]),
         cure=Cure("Hold out whole batches", resplit=True, goal="new_batches"),
         details=spanning.details,
+        headings={"group": column},
     )

@@ -71,6 +71,7 @@ class EntityOverlap(Check):
             cure=cure,
             doubt=lookalike_doubt(splits, policy.entity_keys),
             details=lambda limit: gather_details(parts, lambda part, most: _details(splits, *part, most), limit, shown),
+            headings={"entity": " / ".join(keys[0].columns)} if len(keys) == 1 else {},
             chart=lambda: _chart(splits, (leaking or keys)[0]),
         )
 

@@ -73,6 +73,7 @@ class TemporalOrder(Check):
             details=lambda limit: gather_details(
                 early, order.details, limit, ["test_row", "test_time", "training_end"]
             ),
+            headings={"test_time": order.column, "training_end": f"last {order.column} in train"},
             chart=lambda: order.chart(early),
         )
 

@@ -73,6 +73,8 @@ class WindowOverlap(Check):
             missing=count_missing(splits, needed),
             doubt=lookalike_doubt(splits, [stream] if stream else []),
             details=lambda limit: gather_details(overlapping, windows.details, limit, DETAILS),
+            detail_rows=pairs,
+            headings={"entity": " / ".join(stream)},
             chart=(lambda: windows.chart(overlapping[0])) if overlapping else None,
         )
 

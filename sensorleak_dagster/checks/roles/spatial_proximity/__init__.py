@@ -77,6 +77,7 @@ class SpatialProximity(Check):
             metrics=metrics,
             missing=count_missing(splits, dict(zip(search.place, columns, strict=True))),
             details=lambda limit: gather_details(near, search.details, limit, ["train_row", "test_row", "distance_km"]),
+            detail_rows=int(metrics["pairs"]),
             chart=lambda: search.chart(near),
         )
 
