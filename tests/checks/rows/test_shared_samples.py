@@ -200,3 +200,14 @@ def test_one_shared_channel_among_several_is_named_and_only_warns():
 def test_an_overlap_that_the_screen_shows_is_counted_in_all_rows(monkeypatch):
     monkeypatch.setattr(shared_samples, "SCREENED_VALUES", 0)
     assert check(as_arrays(NORMALIZED["z-score"](cut(walk(20_020, 2), 40, 20)))).affected_rows == 200
+
+
+def test_a_flickering_reading_is_no_overlap_once_each_window_is_scaled():
+    flicker = 20 + (noise(40_000) > 1.2) * 0.06 + np.arange(40_000) % 48 // 47 * 0.06
+    windows = NORMALIZED["z-score"](cut(flicker, 48, 48))
+    assert check(as_lists(windows)).status == "clean"
+
+
+def test_channels_that_keep_their_levels_are_no_axis_of_time():
+    levels = np.exp(3 * noise(20, 1, seed=1))
+    assert check(as_arrays((levels + noise(500, 20, 10) / 100).round(2))).status == "clean"

@@ -118,12 +118,14 @@ def _search(splits: Splits, rows: pl.DataFrame, windows: Windows, groups: int) -
             values,
             np.flatnonzero(waiting[among]),
             lambda own, other: crosses(splits, partitions[among[own]], partitions[among[other]]),
-            least,
+            # Neighbouring shapes of one channel have steps in common, and so say less than they seem to.
+            least * (2 if signal.scaled and len(signal.channels) == 1 else 1),
             signal.shortest_run,
             tolerance=int(signal.scaled),
         )
-        # Columns such as `sensor_1` to `sensor_21` are known to be a window only once some row is another one, shifted.
-        return runs if not windows.numbered or runs["shift"].abs().max() else runs.clear()
+        # Only a row that is another one, shifted, shows that an axis is time, and not `sensor_1` to `sensor_21`.
+        is_time = len(windows.shape) == 1 and not (windows.numbered or signal.scaled)
+        return runs if is_time or runs["shift"].abs().max() else runs.clear()
 
     for signal, promising in signals:
         if screened is every:
@@ -132,8 +134,13 @@ def _search(splits: Splits, rows: pl.DataFrame, windows: Windows, groups: int) -
             runs = runs_of(signal, windows.signal(signal), every)
         else:
             continue
-        if runs.height:
-            yield (overlaps := _describe(rows, windows, signal, runs))
+        if not runs.height:
+            continue
+        overlaps = _describe(rows, windows, signal, runs)
+        # Where the other channels differ, a coarse one that agrees in a few rows does so by chance.
+        is_fine = len(np.unique(overlaps.example[0])) > 0.9 * overlaps.example.shape[1] and not signal.scaled
+        if overlaps.proven or is_fine or 4 * runs.height > waiting.sum():
+            yield overlaps
             waiting[runs["heldout"]] = not overlaps.proven
 
 

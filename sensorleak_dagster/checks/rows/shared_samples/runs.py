@@ -158,7 +158,7 @@ def _verified(
     differs = overlap & (np.abs(own - other) > tolerance)
     stretches = differs.cumsum(axis=1)
     run = overlap & ~differs & (stretches == np.take_along_axis(stretches, start, axis=1))
-    evidence = (surprise.of(own) * (run & (own == other))).sum(axis=1)
+    evidence = (np.minimum(surprise.of(own), _most_surprise(own)) * (run & (own == other))).sum(axis=1)
     # Channels that are laid end to end differ at their joints, so only the ends of the overlap must agree.
     depth = overlap.cumsum(axis=1)
     at_ends = (depth <= shortest) | (depth > depth[:, -1:] - shortest)
@@ -166,6 +166,13 @@ def _verified(
     spliced = (pairs["uses"].to_numpy() == 2) & (shift[:, 0] != 0) & (evidence >= 2 * convincing)
     pairs = pairs.select("heldout", "train", "shift", samples=(overlap & ~differs).sum(axis=1))
     return pairs.filter((aligned | spliced) & (run.sum(axis=1) >= shortest))
+
+
+def _most_surprise(windows: Array) -> Array:
+    """A window that keeps returning to a few values can only choose among those, however rare they are elsewhere."""
+    levels = 1 + (np.diff(np.sort(windows), axis=1) > 0).sum(axis=1, keepdims=True)
+    visits = 1 + (np.abs(np.diff(windows, axis=1)) > 0).sum(axis=1, keepdims=True)
+    return np.where(visits > 1.5 * levels, np.log(levels), np.inf)
 
 
 def _unpadded(windows: Array) -> Array:

@@ -37,8 +37,8 @@ class Signal:
 
     def of(self, windows: Array) -> Array:
         """As rows by steps."""
-        windows = np.moveaxis(windows, self.axis, -1)
-        parts = [windows[:, *map(int, np.unravel_index(at, windows.shape[1:-1]))] for at in self.channels]
+        windows = np.moveaxis(windows, (0, self.axis), (-2, -1))
+        parts = [windows[np.unravel_index(channel, windows.shape[:-2])] for channel in self.channels]
         parts = [shapes(part) for part in parts] if self.scaled else parts
         if len(parts) == 1:
             return np.ascontiguousarray(parts[0])
