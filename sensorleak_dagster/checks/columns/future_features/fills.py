@@ -1,13 +1,14 @@
-"""Back-fills and interpolations, seen beside the column whose gaps they fill."""
+"""Back-fills and interpolations, seen beside the column whose gaps they fill or, where that is gone, by their shape."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from sensorleak_dagster.checks.columns.future_features.direction import is_trailing_mean
 from sensorleak_dagster.checks.columns.future_features.streams import Streams, spread
 from sensorleak_dagster.checks.culprits import Culprit
 from sensorleak_dagster.stats.evidence import MECHANISMS, evidence_of_hits, least_evidence, tie_chance
-from sensorleak_dagster.wording import quote
+from sensorleak_dagster.stats.rounding import grid_step
 
 _PROBES = 16
 # Rows that were dropped afterwards change the neighbours of some gaps.
@@ -23,8 +24,14 @@ def fills(streams: Streams) -> Iterator[Culprit]:
     for source in np.flatnonzero((nulls > 0) & (nulls < len(values) - 1)).tolist():
         probes = spread(np.flatnonzero(~absent[:, source]), _PROBES)
         same = (np.abs(values[probes] - values[probes, source, None]) <= slack + slack[source]).mean(axis=0) > 0.8
-        for feature in np.flatnonzero((same & (nulls < nulls[source]))[: len(streams.features)]).tolist():
+        for feature in streams.features[(same & (nulls < nulls[source]))[streams.features]].tolist():
             yield from _filled(streams, feature, source)
+    steps = np.diff(values, axis=0)
+    moving = np.abs(steps) > streams.precision.noise
+    in_a_row, apart = (np.sum(moving[n:] & (np.abs(steps[n:] - steps[:-n]) <= 3 * slack), axis=0) for n in (1, 2))
+    # A run of k equal steps has k - 1 pairs in a row, and one fewer with a step between.
+    for feature in streams.features[(in_a_row > apart + 2 + np.sqrt(apart) / 2)[streams.features]].tolist():
+        yield from _interpolated_in_place(streams, feature)
 
 
 def _filled(streams: Streams, feature: int, source: int) -> Iterator[Culprit]:
@@ -62,5 +69,38 @@ def _filled(streams: Streams, feature: int, source: int) -> Iterator[Culprit]:
         if hits.sum() >= _LEAST_SHARE * informative.sum() and evidence_of_hits(
             np.full(hits.sum(), chance), len(gaps)
         ) >= least_evidence(MECHANISMS):
-            description = f"{quote(streams.columns[source])} with its gaps {words}{streams.per_key}"
+            description = f"{streams.name(source)} with its gaps {words}{streams.per_key}"
             yield streams.culprit(feature, mechanism, description, source, int(gaps[hits.argmax()]))
+
+
+def _interpolated_in_place(streams: Streams, feature: int) -> Iterator[Culprit]:
+    """Straight runs between two readings, whose inner values are off the sensor's grid."""
+    values, precision = streams.values[:, feature], streams.precision
+    steps = values - streams.shifted(values, -1)
+    bends, second, third = (np.abs(np.roll(steps, -rows) - steps) for rows in (1, 2, 3))
+    for slack in {precision.noise[feature], 3 * precision.slack[feature]}:
+        sloped = np.abs(steps) > 10 * slack
+        inner = sloped & (bends <= slack)
+        first, last = (np.flatnonzero(inner & ~np.roll(inner, shift)) for shift in (1, -1))
+        if len(first) < 3:
+            continue
+        # Readings on a grid line up by chance, but then their slope is on the grid too.
+        grid = grid_step(values[~inner])
+        if gridded := grid > 10 * slack:
+            sloped &= np.abs(steps - np.round(steps / grid) * grid) > max(slack, grid / 20)
+        runs = sloped[first] & (np.minimum(bends[first - 1], bends[(last + 1) % len(bends)]) > 10 * slack)
+        # By chance, equal steps come nearly as often with another between them as in a row.
+        apart = (bends > slack) & (second <= slack), inner & (second > slack) & (third <= slack)
+        for length, rivals in enumerate(apart):
+            slopes = np.abs(steps[first[runs & (last - first >= length)]])
+            found, expected = len(slopes if gridded else np.unique(slopes // (5 * slack))), np.sum(rivals & sloped)
+            evidence = evidence_of_hits(np.full(found, 3 * (expected + 0.3) / len(values)), len(values))
+            if evidence < least_evidence(MECHANISMS * len(streams.features)):
+                continue
+            # Counters, totals and trailing means of a held value are straight wherever they move.
+            rare = 2 * inner.sum() + len(first) < streams.changes(feature).sum()
+            rare &= gridded or np.nanmin(steps) < 0
+            if rare and not is_trailing_mean(streams, feature):
+                formula = "interpolated in place, in straight lines that lead to a later reading"
+                yield streams.culprit(feature, "interpolation", formula, feature, int(first[runs][0]))
+            return
