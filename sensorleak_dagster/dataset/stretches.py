@@ -91,15 +91,16 @@ def _some_stretches(splits: Splits, rows: Frame, streams: Sequence[str], time: s
 
 
 def _some(splits: Splits, rows: Frame, by: Sequence[str], wanted: float, rows_wanted: int | None = None) -> Frame:
-    """The rows of about `wanted` groups, or of as many as hold `rows_wanted`. Each `_STRATUM` gives at least one."""
+    """The rows of about `wanted` groups, or of as many as hold `rows_wanted` with the first of each `_STRATUM`."""
     groups = splits.engine.keep(rows.group_by(by).agg(nw.col(_STRATUM).max(), nw.len().alias(_SIZE)))
     strata = splits.collect(groups.group_by(_STRATUM).agg(nw.len(), nw.col(_SIZE).sum().cast(nw.Int64)))
-    share = rows_wanted / max(strata[_SIZE].sum(), 1) if rows_wanted else wanted / max(strata["len"].sum(), 1)
+    share = rows_wanted / max(sum(strata[_SIZE]), 1) if rows_wanted else wanted / max(sum(strata["len"]), 1)
     if share >= 1:
         return rows
     reserved = _RESERVED * wanted / max(strata.height - 1, 1)
-    bounds = {stratum: int(max(share, reserved / count) * _PRIME) + 1 for stratum, count, _ in strata.iter_rows()}
+    shares = {stratum: max(share, reserved / count if stratum else 0) for stratum, count, _ in strata.iter_rows()}
+    bounds = {stratum: int(share * _PRIME) + 1 for stratum, share in shares.items()}
     numbered = groups.with_columns(nw.col(_STRATUM).cum_count().over(_STRATUM, order_by=list(by)).alias(_NUMBER))
-    place = (nw.col(_NUMBER).cast(nw.Int64) - 1) * _GOLDEN % _PRIME
+    place = (nw.col(_NUMBER).cast(nw.Int64) - (1 if rows_wanted else 0)) * _GOLDEN % _PRIME
     chosen = numbered.filter(place < nw.col(_STRATUM).replace_strict(bounds, default=0, return_dtype=nw.Int64))
     return rows.join(splits.engine.keep(chosen.select(by)), on=list(by), how="semi")

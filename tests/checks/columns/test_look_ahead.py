@@ -139,9 +139,9 @@ def test_a_good_sensor_of_the_target_is_no_filter_of_it():
 
 
 @pytest.mark.parametrize("function", [zero_phase, lambda x: x.rolling(5, center=True).mean()])
-@pytest.mark.parametrize("part", ["split == 'test'", "sensor == 'S001'", "time < '2024-01-06'"])
+@pytest.mark.parametrize("part", ["split == 'test'", "sensor == 'S001'", "time < '2024-01-09'"])
 def test_a_leak_in_part_of_the_rows(part, function):
-    data = panel(5, 600)
+    data = panel(5, 800)
     honest = along(data, lambda x: x.rolling(5).mean())
     assert check(data.assign(z=along(data, function).where(data.eval(part), honest))).columns == ["z"]
 

@@ -10,7 +10,7 @@ from sensorleak_dagster.checks.columns.future_features.streams import Streams
 from sensorleak_dagster.stats.arrays import Array
 
 # The most chance that ordinary gaps or readings explain the way in which the streams end.
-_BY_CHANCE = 0.01
+_BY_CHANCE = 0.02
 _LAG_NAME = re.compile(r"(?:^|[\W_])(?:lag(?:ged)?|prev(?:ious)?|t-(?=\d))(?![a-z])[\W_]*(\d*)", re.I)
 _RIVALS = 8
 
@@ -50,7 +50,7 @@ def stated_lag(streams: Streams, source: int) -> int:
     first = np.minimum.reduceat(np.where(np.isnan(streams.values[:, source]), streams.end, streams.row), starts)
     nulls = (first - starts)[streams.opens[starts] & (first < streams.end[starts])]
     named = _LAG_NAME.search(streams.columns[source])
-    return max(int(np.median(nulls)) if len(nulls) else 0, int(named[1] or 1) if named else 0)
+    return max(int(nulls.min()) if len(nulls) else 0, int(named[1] or 1) if named else 0)
 
 
 def lags(streams: Streams, source: int) -> dict[int, int]:

@@ -88,7 +88,8 @@ def _interpolated_in_place(streams: Streams, feature: int) -> Iterator[Culprit]:
         grid = grid_step(values[~inner])
         if gridded := grid > 10 * slack:
             sloped &= np.abs(steps - np.round(steps / grid) * grid) > max(slack, grid / 20)
-        runs = sloped[first] & (np.minimum(bends[first - 1], bends[(last + 1) % len(bends)]) > 10 * slack)
+        corners = np.minimum(bends[first - 1], bends[(last + 1) % len(bends)])
+        runs = sloped[first] & (corners > np.maximum(10 * slack, np.abs(steps[first]) / 10))
         # By chance, equal steps come nearly as often with another between them as in a row.
         apart = (bends > slack) & (second <= slack), inner & (second > slack) & (third <= slack)
         for length, rivals in enumerate(apart):

@@ -62,6 +62,7 @@ def _regressions(streams: Streams, pair: Pair) -> Iterator[Regression]:
     if pair.row is not None:
         # The leak may be confined to one stream, side or time.
         part = (streams.partition == streams.partition[pair.row]) & (streams.stretch == streams.stretch[pair.row])
+        yield regression(rows=streams.partition > 0)
         distance = np.abs(streams.row - pair.row)
         yield regression(rows=part & (distance <= np.sort(distance[part])[: 3 * _SEGMENT // 4][-1]))
 
@@ -146,7 +147,8 @@ def _judge(streams: Streams, feature: int, source: int, regression: Regression) 
     gain, exact = past.error / fit.error, fit.error <= 2 * regression.floor
     used = np.abs(fit.weights) > _NEGLIGIBLE * np.abs(fit.weights).max()
     # Each move of the feature beyond the number of weights is a trial, in which chance would not shrink the error.
-    trials = regression.moves - 2 * (used.sum() if exact else len(offsets))
+    trials = min(regression.moves, past.rows if used.sum() > 2 else math.inf)
+    trials -= 2 * (used.sum() if exact else len(offsets))
     evidence = trials * math.log(min(gain, _PROOF))
     if gain < (_ROUNDED if exact else _SUSPECT) or evidence < least_evidence(MECHANISMS * len(streams.columns) ** 2):
         return None
@@ -172,7 +174,7 @@ def _judge(streams: Streams, feature: int, source: int, regression: Regression) 
     # A smooth source may itself sum up a trailing window, and then nearly gives any other summary of it.
     if (
         reach < 1
-        or (not exact and streams.smoothness[source] > 0 and gain < 10 * _PROOF)
+        or (not exact and streams.smoothness[source] > -0.3 and gain < 3 * _PROOF)
         or not reads_ahead(streams, feature, source, reach)
     ):
         return None

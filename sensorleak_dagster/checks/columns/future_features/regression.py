@@ -21,6 +21,8 @@ class Fit:
     weights: Array
     error: float
     worst: Array
+    # About how many rows make up the error. A few large ones may outweigh all others.
+    rows: float
 
 
 class Regression:
@@ -65,7 +67,10 @@ class Regression:
             if chosen.sum() >= max(_ROWS_PER_WEIGHT * spacing * len(self.offsets), usable.sum() / 10):
                 break
         moves = np.abs(own - earlier) > streams.precision.noise[column]
-        at = np.append(spread(np.flatnonzero(chosen & moves), _MOST_ROWS), spread(np.flatnonzero(chosen & ~moves), 200))
+        at = spread(np.flatnonzero(chosen & moves), _MOST_ROWS)
+        # Rows at rest pin the weights too, where the source moves within reach of them.
+        stirred = chosen & ~moves & ~streams.unbroken(first, last, streams.differs[:, source])
+        at = np.append(at, spread(np.flatnonzero(stirred), _MOST_ROWS + 200 - len(at)))
         table = np.column_stack([filled[at[:, None] + self.offsets], (earlier if recursive else 0 * own)[at], own[at]])
         whole = ~np.isnan(table).any(axis=1)
         self.rows, table = at[whole], table[whole] - table[whole].mean(axis=0)
@@ -90,7 +95,9 @@ class Regression:
             weights[used] = np.linalg.solve(normal, observed @ design - observed[worst] @ design[worst])
             errors = np.abs(observed - design @ weights[used])
             kept, worst = np.split(np.argsort(errors), [len(errors) - int(_SPOILED * self.moves)])
-        return Fit(weights[:-2], max(float(np.sqrt(np.mean(errors[kept] ** 2))), self.floor), worst)
+        squares = errors[kept] ** 2
+        rows = 3 * squares.sum() ** 2 / np.sum(squares**2)
+        return Fit(weights[:-2], max(float(np.sqrt(squares.mean())), self.floor), worst, rows)
 
     def size(self, weights: Array) -> float:
         """The spread of what these weights give."""

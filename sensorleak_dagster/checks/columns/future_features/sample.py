@@ -95,7 +95,7 @@ def undeclared_keys(streams: Streams) -> dict[tuple[str, ...], bool]:
 
     Such a feature tells rows of equal time apart, or else makes some other feature steadier than time order does.
     """
-    splits, keys = streams.splits, {}
+    splits, keys = streams.splits, dict[tuple[str, ...], bool]()
     dtypes = splits.dtypes(*(streams.columns[feature] for feature in streams.features))
     shares_times = np.mean(np.diff(streams.time) == 0) > 0.3
     for column, (name, dtype) in zip(streams.features, dtypes.items(), strict=True):
