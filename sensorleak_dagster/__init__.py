@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sensorleak_dagster.orchestration import LeakageAlert as LeakageAlert
     from sensorleak_dagster.orchestration import build_leakage_alert_sensor as build_leakage_alert_sensor
     from sensorleak_dagster.orchestration import build_leakage_checks as build_leakage_checks
+    from sensorleak_dagster.orchestration import build_replay_check as build_replay_check
     from sensorleak_dagster.orchestration import leakage_passed as leakage_passed
     from sensorleak_dagster.orchestration import require_leakage_passed as require_leakage_passed
     from sensorleak_dagster.orchestration import with_leakage_checks as with_leakage_checks
@@ -43,6 +44,7 @@ _HOMES = {
     "build_gx_checks": "orchestration.gx_checks",
     "build_leakage_alert_sensor": "orchestration",
     "build_leakage_checks": "orchestration",
+    "build_replay_check": "orchestration",
     "build_search_check": "orchestration.object_checks",
     "check_causality": "replay.causality",
     "check_fitted": "checks.models.fitted",

@@ -30,7 +30,7 @@ CHECK_NAMES = (
     *("temporal_order", "entity_overlap", "spatial_proximity", "window_overlap", "late_features", "batch_confounding"),
     *("duplicate_rows", "shared_samples", "near_duplicates", "shuffled_stream", "hidden_groups"),
     *("target_leakage", "pooled_preprocessing", "future_features"),
-    *("score_gap", "permutation_test", "check_fitted", "check_causality", "check_search"),
+    *("score_gap", "permutation_test", "check_fitted", "check_causality", "check_search", "pipeline_replay"),
     *("rewritten_history", "split_churn", "holdout_reuse"),
 )
 # The findings of these checks are about columns. Those of the others are about rows.

@@ -74,6 +74,7 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
     ] = None
     estimator: Annotated[Any, _python_object("The estimator for the checks that fit one.", "model")] = None
 
+    replay: Annotated[list[str] | None, _field("The keys of the assets that may be run again on altered data.")] = None
     history: Annotated[str | None, _field("A folder or an object-store URL, for the checks on history.")] = None
     scored_by: Annotated[str | None, _field("The key of the asset that scores a model on the last split.")] = None
     report_dir: Annotated[
@@ -117,6 +118,7 @@ class LeakageChecksComponent(dg.Component, dg.Model, dg.Resolvable):
                 split_partitions=self.split_partitions,
                 load=self.loader,
                 model=self.estimator,
+                replay=self.replay,
                 history=self.history,
                 scored_by=self.scored_by and asset(self.scored_by, "scored_by"),
                 report_dir=self.report_dir,

@@ -15,6 +15,7 @@ from sensorleak_dagster.orchestration.guard import guard_step
 from sensorleak_dagster.orchestration.leakage_checks import build_leakage_checks
 from sensorleak_dagster.orchestration.marks import EXAMINES, GUARDED_BY, GUARDS, as_metadata, checks_awaited_by
 from sensorleak_dagster.orchestration.overview import OVERVIEW
+from sensorleak_dagster.orchestration.replay_check import replay_checks
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.wording import listing, quote
 
@@ -35,7 +36,7 @@ def with_leakage_checks(
         splits: What `build_leakage_checks` takes, or a selection of many splits, which are then `combined` by default.
         policy: The roles of the columns, and what the model must generalize to. In a selection, an asset's
             metadata `sensorleak/policy` overrides its fields.
-        options: The keyword arguments of `build_leakage_checks`.
+        options: The keyword arguments of `build_leakage_checks`; and `replay`, the steps of `build_replay_check`.
 
     Raises:
         LeakageInputError: The arguments do not fit the assets, or a consumer cannot be guarded.
@@ -55,13 +56,17 @@ def with_leakage_checks(
 
 
 def checks_among(
-    defined: Mapping[dg.AssetKey, Any], splits: Any, policy: Policy | None, **options: Any
+    defined: Mapping[dg.AssetKey, Any], splits: Any, policy: Policy | None, replay: Any = None, **options: Any
 ) -> list[dg.AssetChecksDefinition]:
     """The checks on `splits`, whose keys or selection are looked up in `defined`."""
     if options.get("scored_by"):
         options["scored_by"] = Asset.among(defined, options["scored_by"])
     if not isinstance(splits, dg.AssetSelection):
-        return [*build_leakage_checks(Asset.among(defined, splits), require_policy(policy), **options)]
+        splits, policy = Asset.among(defined, splits), require_policy(policy)
+        replays = [] if replay is None else replay_checks(replay, defined, splits, policy, **options)
+        return [*build_leakage_checks(splits, policy, **options), *replays]
+    if replay is not None:
+        raise LeakageInputError("`replay` belongs to one split. Give that split a call of its own.", "replay")
     if options.get("scored_by"):
         raise LeakageInputError("`scored_by` belongs to one split. Give that split a call of its own.", "scored_by")
     checks: list[dg.AssetChecksDefinition] = []

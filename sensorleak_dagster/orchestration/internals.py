@@ -30,6 +30,7 @@ try:
     from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
     from dagster._core.definitions.partitions.context import partition_loading_context
     from dagster._core.definitions.resource_annotation import get_resource_args
+    from dagster._core.definitions.resource_invocation import resolve_bound_config
     from dagster._core.execution.context.system import StepExecutionContext
     from dagster._core.execution.plan import execute_step
     from dagster._core.execution.plan.utils import build_resources_for_manager
@@ -270,6 +271,32 @@ def resource_parameters(function: Callable[..., Any]) -> set[str]:
     except dg.DagsterInvalidDefinitionError:
         # Libraries annotate with names that exist only for type checkers. Such a function takes no resource.
         return set()
+
+
+def function_of(op: dg.OpDefinition) -> Callable[..., Any]:
+    """The function as the user wrote it."""
+    return op.compute_fn.decorated_fn  # type: ignore[union-attr]
+
+
+def is_dep(op: dg.OpDefinition, name: str) -> bool:
+    """Whether an input only orders the steps, and passes no value."""
+    return op.input_def_named(name).dagster_type.is_nothing
+
+
+def takes_table(op: dg.OpDefinition, name: str) -> bool:
+    """Whether an input is annotated as a table."""
+    return hasattr(op.input_def_named(name).dagster_type.typing_type, "columns")
+
+
+def context_and_config(op: dg.OpDefinition, given: Any) -> tuple[bool, Any, dict[str, Any]]:
+    """Whether the function takes a context; the op's config with its defaults; and the argument that is made of it."""
+    function: Any = op.compute_fn
+    config = resolve_bound_config(given, op)
+    if not function.has_config_arg():
+        return function.has_context_arg(), config, {}
+    kind = function.get_config_arg().annotation
+    made = kind(**kind._get_non_default_public_field_values_cls(config)) if issubclass(kind, dg.Config) else config
+    return function.has_context_arg(), config, {"config": made}
 
 
 def assets_beside(context: dg.ComponentLoadContext, kind: type) -> list[Any]:

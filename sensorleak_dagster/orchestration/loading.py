@@ -101,7 +101,7 @@ class Dataset:
             raise NeverMaterialized("The partition of one side does not exist yet, so it was never materialized.")
         needed = {str(label).casefold() for label in (None, *(order or map(label_of, self.parts)))}
         return {
-            place: self._read(part, label_of(place), self.loader)
+            place: self.read(part, label_of(place), self.loader)
             for place, part in self.parts.items()
             if str(label_of(place)).casefold() in needed or part.materialization(self.context.instance)
         }
@@ -109,9 +109,10 @@ class Dataset:
     def load_asset(self, key: dg.AssetKey) -> Any:
         """The stored value of another asset that the step depends on, such as a fitted model."""
         partitioned = internals.whole_graph(self.context).get(key).is_partitioned
-        return self._read(Part(key, self.context.partition_key if partitioned else None), None, Loader())
+        return self.read(Part(key, self.context.partition_key if partitioned else None), None, Loader())
 
-    def _read(self, part: Part, label: object, loader: Loader) -> Any:
+    def read(self, part: Part, label: object, loader: Loader) -> Any:
+        """One part, which is the split `label` if that is not None."""
         graph = internals.whole_graph(self.context)
         # An asset that these definitions leave out is built by others, which share the IO manager.
         built_elsewhere = not (internals.is_defined(graph, part.key) or loader.is_given)

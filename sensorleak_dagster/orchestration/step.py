@@ -53,8 +53,12 @@ def build_check_step(
     load: Callable[..., Any] | None = None,
     on: Asset | None = None,
     overview_dir: str | os.PathLike[str] | None = None,
+    reads: Sequence[dg.AssetKey] = (),
 ) -> list[dg.AssetChecksDefinition]:
-    """Put `checks` on every split, or on the asset `on` alone. If `examine` raises, the rest are unchecked."""
+    """Put `checks` on every split, or on the asset `on` alone. If `examine` raises, the rest are unchecked.
+
+    `reads` are the other assets that `examine` loads.
+    """
     targets, loader = [on] if on else splits.assets, Loader(load)
     if not splits.assets[0].bare:
         wiring.verify_partitions(splits, splits.assets[0].partitions_def)
@@ -72,7 +76,7 @@ def build_check_step(
                 partitions_def=splits.partitions_def,
                 metadata={EXAMINES: examined, SETTINGS: check.settings},
                 # Splits do not name each other, so that Dagster can cut the step where one is made from another.
-                additional_deps=[asset.key for asset in splits.assets if on and asset.key != on.key],
+                additional_deps=[*(asset.key for asset in splits.assets if on and asset.key != on.key), *reads],
             )
             for target in targets
             for check in checks

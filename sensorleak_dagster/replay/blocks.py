@@ -160,9 +160,16 @@ class Reader:
         self.targets = set(policy.targets or [LABELS])
         self.roles = {self.split, *policy.role_columns} - self.targets
 
-    def read(self, value: Any, label: Any = None, *, holds_split: bool = False) -> dict[Path, Block]:
-        """`label` is the split of all of it. With `holds_split`, a tuple may be what `train_test_split` returns."""
+    def read(self, value: Any, title: str, label: Any, *, holds_split: bool) -> dict[Path, Block]:
+        """`title` is the value's name, and `label` the split of all of it.
+
+        With `holds_split`, a tuple may be what `train_test_split` returns.
+        """
         blocks: dict[Any, Block] = {}
+        title = title.rpartition("/")[2].partition(" [")[0]
+        title = (column_and_label(title, list(self.side_of)) or [title])[0]
+        # A bare array in an asset such as `labels` or `y_train` is the target.
+        root = next(iter(self.policy.targets), LABELS) if title in (*self.targets, LABELS, "labels") else INPUTS
         sides = sides_of(value, self.policy) if holds_split and isinstance(value, tuple | list) else None
         by_position = {
             id(part): (side, LABELS if at == 1 else INPUTS if at == 0 else str(at))
@@ -171,7 +178,7 @@ class Reader:
         }
 
         def add(path: Path, leaf: Any) -> None:
-            side, name = by_position.get(id(leaf)) or self._side_and_name(value, path, label)
+            side, name = by_position.get(id(leaf)) or self._side_and_name(value, path, label, root)
             table = to_pandas(leaf)
             is_table = isinstance(table, pd.DataFrame)
             group = path if table is None or is_table else (path[:-1], side, len(table))
@@ -192,8 +199,8 @@ class Reader:
         map_leaves(value, add)
         return {next(iter(block.leaves)): self._with_keys(block) for block in blocks.values()}
 
-    def _side_and_name(self, value: Any, path: Path, side: Any) -> tuple[Any, str]:
-        name, labels = INPUTS, [*self.side_of, *(each for usual in USUAL_LABELS for each in usual)]
+    def _side_and_name(self, value: Any, path: Path, side: Any, name: str) -> tuple[Any, str]:
+        labels = [*self.side_of, *(each for usual in USUAL_LABELS for each in usual)]
         for key in path:
             if isinstance(value, Mapping) and str(key).casefold() in labels:
                 side = key

@@ -55,6 +55,8 @@ class Trial:
     moves: dict[Column, Move] = field(default_factory=dict)
     # False if train itself changed, so that what is fitted on train may rightly move.
     same_train: bool = True
+    # The harsher run that came first, and changed train.
+    harsher: "Trial | None" = None
 
 
 class Replay:
@@ -171,7 +173,7 @@ class Replay:
         self.first_held = (numbers[-1 if pipeline.after_splits else 1]) if self.is_split else 0
         for block in (*self.sources.values(), *self.outputs.values()):
             block.sides = self._sides(block) if self.is_split else np.zeros(block.rows, np.int64)
-        if pipeline.makes_splits and all(block.sides is None for block in self.sources.values()):
+        if pipeline.makes_splits and self.sources and all(block.sides is None for block in self.sources.values()):
             self._trace_sides()
         self.held = {
             place: block.sides >= self.first_held for place, block in self.sources.items() if block.sides is not None
@@ -181,8 +183,8 @@ class Replay:
         lost = {place: block for place, block in self.start.of(pipeline.sources).items() if place not in self.held}
         self.unaltered = list(dict.fromkeys(name for (name, _), block in lost.items() if not block.is_state))
         # A small table without times is a look-up table, and cannot hold the future.
-        main = [name for (name, _), block in lost.items() if 2 * block.rows >= largest and not pipeline.after_splits]
-        if main or not any(mask.any() for mask in self.held.values()):
+        main = [name for (name, _), block in lost.items() if 2 * block.rows >= largest]
+        if main or not (pipeline.after_splits or any(mask.any() for mask in self.held.values())):
             raise CannotReplay(
                 f"Cannot tell which rows of {listing(dict.fromkeys(main or pipeline.sources))} are held out. Start at "
                 "a table or NumPy array that has the splits' `time`, `entity` or `row_id`, or list every step up to "
@@ -234,7 +236,7 @@ class Replay:
         has_rows = not self.pipeline.after_splits or any(
             block.keys for block in self.base.of(self.pipeline.results).values()
         )
-        if timed and has_rows:
+        if has_rows and any(self.held[place].any() for place in timed):
             yield from self._future_experiments(timed)
         if has_rows and self.policy.targets:
             yield from (partial(self._alter_own_target, share, style) for share, style in ((0.5, "up"), (0.8, "down")))
@@ -276,6 +278,7 @@ class Replay:
         for place, before in base.of(self.pipeline.parents).items():
             after = others.get(place, Block(0))
             if after is before:
+                self.compared |= {place} if rule in (HELDOUT, LAST) else set()
                 continue
             guarded = None if (place, ROWS) in self.random else guard(before)
             same = pairs(before, after) if self.pipeline.has_ids(before) or before.rows == after.rows else None
@@ -331,7 +334,7 @@ class Replay:
                 failure = failure or error
                 continue
             moves = self._compare(base, run, rule, guard, removed=each == "remove")
-            trials.append(Trial(run, moves, self._has_same_train(base, run)))
+            trials.append(Trial(run, moves, self._has_same_train(base, run), *trials))
             if trials[-1].same_train:
                 return trials[-1]
         if not trials:
@@ -512,6 +515,8 @@ class Replay:
         return not self.pipeline.splits and len(self.outputs) == len(move.before.columns) == 1
 
     def _judge(self, trial: Trial, cut: float | None = None) -> None:
+        if trial.harsher:
+            self._judge(trial.harsher, cut)
         moves = {}
         for (place, column), move in trial.moves.items():
             if column == ROWS:
@@ -519,7 +524,7 @@ class Replay:
             elif trial.same_train:
                 is_wrong = True
             else:
-                is_wrong = TIME in move.before.keys and (place, column) not in self.fitted
+                is_wrong = cut is not None and (place, column) not in self.fitted and _touches(move, cut)
             if is_wrong:
                 moves[place, column] = replace(move, cut=cut)
         self._blame(moves, early=not trial.same_train)
@@ -615,10 +620,13 @@ def _before(cut: float, block: Block) -> Array | None:
 
 def _only_just_before(move: Move, start: float, cut: float) -> bool:
     """A look-ahead moves the rows next to the cut. A fit moves rows anywhere."""
+    return move.column != ROWS and move.before.keys[TIME][move.rows].min() >= start and _touches(move, cut)
+
+
+def _touches(move: Move, cut: float) -> bool:
+    """Whether the last row before the cut moved."""
     times = move.before.keys[TIME]
-    return (
-        move.column != ROWS and times[move.rows].min() >= start and times[move.rows].max() == times[times < cut].max()
-    )
+    return times[move.rows].max() == times[times < cut].max()
 
 
 def _unpaired(block: Block, picked: Array | None, paired: Array) -> Array:

@@ -22,7 +22,8 @@ def borrow_keys(block: Block, donors: Sequence[Block]) -> None:
     """Give a block with no time or id of its own those of the rows that it came from, if that can be told."""
     for find in (_by_index, _by_length, _by_values):
         for donor in donors:
-            if (rows := find(block, donor)) is None:
+            is_other_split = block.labelled and donor.labelled and not np.isin(block.sides, donor.sides).all()
+            if is_other_split or (rows := find(block, donor)) is None:
                 continue
             keys = {name: np.append(key, np.nan)[rows] for name, key in donor.keys.items()}
             sides = None if donor.sides is None else np.append(donor.sides, -1)[rows]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sensorleak_dagster.dataset.layout import USUAL_LABELS, arrange
+from sensorleak_dagster.dataset.sides import column_and_label
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.replay.altering import altered
@@ -83,7 +84,7 @@ class Pipeline:
 
     def _read(self, name: str, value: Any) -> dict[Path, Block]:
         holds_split = self.splits.get(name, "") is None or (self.after_splits and name in self.parents)
-        return self.reader.read(value, self.splits.get(name), holds_split=holds_split)
+        return self.reader.read(value, name, self.splits.get(name), holds_split=holds_split)
 
     def has_ids(self, block: Block) -> bool:
         return identifies_rows(block, self.policy.row_id)
@@ -121,9 +122,16 @@ class Pipeline:
             changed.update(step.outputs)
             for (name, _), block in run.of(step.outputs).items():
                 if not (block.is_state or self.has_ids(block)):
-                    donors = [*run.blocks[name].values(), *run.of(step.inputs).values()]
+                    donors = run.of([name, *step.inputs, *step.outputs]).values()
                     borrow_keys(block, [each for each in donors if self.has_ids(each)])
+                if self.after_splits and block.sides is None and not block.is_state:
+                    block.sides = self._sides_by_name(name, block)
         return run
+
+    def _sides_by_name(self, name: str, block: Block) -> Array | None:
+        """Rows that say nothing else are in the split that their asset is named after, as `test_windows` is."""
+        named = column_and_label(name, list(self.reader.side_of))
+        return named and np.full(block.rows, self.reader.side_of[named[1]])
 
     def edit(self, run: Run, rows: Mapping[Place, Array], style: Any, wanted: Callable[[str], bool]) -> Run:
         """The values of `run` that have some of `rows`, with those altered or removed."""

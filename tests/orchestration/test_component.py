@@ -180,3 +180,9 @@ def test_a_side_may_list_its_inputs_and_labels(project):
     """)
     keys = ["data/train", "data/test", "y_train", "y_test"]
     assert materialize(defs, keys).statuses == dict.fromkeys(keys, "leak")
+
+
+def test_steps_to_replay_are_named_by_key(project):
+    (project.defs / "steps.py").write_text("from tests.orchestration.test_replay import cleaned, raw, split")
+    defs = project.load("\nsplits: split\npolicy: {time: time}\nreplay: [cleaned, split]")
+    assert dg.AssetCheckKey(dg.AssetKey("split"), "pipeline_replay") in defs.resolve_asset_graph().asset_check_keys
