@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from example_project import air_quality, smartwatch
+from example_project import air_quality, river, smartwatch
 from sensorleak_dagster import build_leakage_alert_sensor
 
 # A real project would post to its chat or pager here.
@@ -10,5 +10,5 @@ alerts = build_leakage_alert_sensor(lambda context, alert: context.log.warning(s
 
 # These steps take less time than starting a process for each would.
 defs = dg.Definitions.merge(
-    smartwatch.defs, air_quality.defs, dg.Definitions(sensors=[alerts], executor=dg.in_process_executor)
+    smartwatch.defs, air_quality.defs, river.defs, dg.Definitions(sensors=[alerts], executor=dg.in_process_executor)
 )

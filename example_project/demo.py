@@ -64,8 +64,11 @@ def main() -> int:
         air = run(instance, "air_quality", partition_key=days.get_last_partition_key())
         honest.append(show(air, "daily_split", "pm25_model"))
 
+        print("\nRunning the river pipeline, whose cleaning step reads ahead ...", flush=True)
+        by_replay = show(run(instance, "river"), "river_split", "river_model")
+
     caught = failures == {"leak"} and "leak" in raw_failures and not (trained or raw_trained)
-    if caught and all(outcome == (set(), True) for outcome in honest):
+    if caught and by_replay == ({"leak"}, False) and all(outcome == (set(), True) for outcome in honest):
         print("\nThe leaky splits were caught, and the honest ones passed. `make ui` shows these runs in Dagster.")
         return 0
     print("\nThat is not the expected outcome. `make ui` shows the logs of these runs.")

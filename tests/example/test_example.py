@@ -30,6 +30,13 @@ def test_the_demo_catches_the_leaky_split_and_passes_the_honest_ones(demo):
     assert "subject_model trained" in demo.stdout
 
 
+def test_replay_alone_catches_the_cleaning_step(demo):
+    river = demo.stdout.partition("river_split: ")[2]
+    assert river.startswith("1 of ")
+    assert "pipeline_replay: leak (error). In `denoised_levels`" in river
+    assert "river_model did not train" in river
+
+
 def test_the_schedule_fires_and_its_run_is_audited(server):
     run = server.wait_for(lambda: server.query(SCHEDULED_RUNS)["runsOrError"]["results"])[0]
     assert run["status"] == "SUCCESS", server.log.read_text()[-4000:]
@@ -108,3 +115,10 @@ def test_a_failed_check_shows_its_sentence_picture_and_evidence(page, server, tm
     assert picture.evaluate("image => image.naturalWidth") > 0
     expect(page.get_by_text("train_rows").first).to_be_visible()
     page.screenshot(path=tmp_path / "failed-check.png")
+
+
+def test_replay_shows_the_step_that_reads_ahead(page, server, tmp_path):
+    visit(page, f"{server.url}/assets/river_split?view=checks&checkDetail=pipeline_replay")
+    expect(page.get_by_text("In denoised_levels, level changes").first).to_be_visible(timeout=120_000)
+    expect(page.get_by_role("img", name="Picture of the finding").first).to_be_visible()
+    page.screenshot(path=tmp_path / "replay.png")
