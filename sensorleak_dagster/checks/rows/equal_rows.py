@@ -194,9 +194,9 @@ def _hashes(windows: pl.Series) -> pl.Series:
     """Equal for equal windows. Only those that agree with another in their middle step are read whole."""
     items = windows.arr if windows.dtype == pl.Array else windows.list
     hashes = items.get(items.len().cast(pl.Int64) // 2, null_on_oob=True).hash()
-    for rows in hashes.is_duplicated().arg_true().to_frame().iter_slices(_HASHED_AT_ONCE):
-        hashes.scatter(rows.to_series(), windows.gather(rows.to_series()).hash())
-    return hashes
+    alike = hashes.is_duplicated()
+    blocks = (slice(at, at + _HASHED_AT_ONCE) for at in range(0, len(windows), _HASHED_AT_ONCE))
+    return hashes.scatter(alike.arg_true(), pl.concat(windows[rows].filter(alike[rows]).hash() for rows in blocks))
 
 
 def _proposal_keys(head: pl.DataFrame, rows: int) -> dict[str, nw.Expr]:

@@ -109,7 +109,7 @@ def _search(splits: Splits, rows: pl.DataFrame, windows: Windows, groups: int) -
     size = max(SCREENED_VALUES // max(math.prod(windows.shape), 1), 8 * math.isqrt(rows.height))
     drawn = np.random.default_rng(0).permutation(every)
     screened = np.union1d(drawn[:size], drawn[waiting[drawn]][: size // 5]) if size < rows.height else every
-    some = windows.at(screened)
+    some = windows.at(np.isin(every, screened))
     signals = list(windows.signals(some[:: len(some) // 50 + 1]))
     least = least_evidence(2 * max(waiting.sum() * len(signals), 1) * groups)
 
@@ -149,7 +149,7 @@ def _describe(rows: pl.DataFrame, windows: Windows, signal: Signal, runs: pl.Dat
     runs = runs.sort("samples", "heldout", "train", "shift", descending=[True, False, False, False])
     shares, example = [], None
     for own, other, shift, _ in runs.gather_every(runs.height // _PAIRS_INSPECTED + 1).iter_rows():
-        pair = by_channel(windows.at(np.array([own, other])), signal.axis)
+        pair = by_channel(np.vstack([windows.at(slice(row, row + 1)) for row in (own, other)]), signal.axis)
         example = pair if example is None else example
         first, second = shapes(pair) if signal.scaled else pair
         first, second = first[:, max(-shift, 0) :], second[:, max(shift, 0) :]

@@ -59,7 +59,10 @@ class Windows:
         self.shape = self.at(slice(1)).shape[1:]
 
     def at(self, rows: Array | slice) -> Array:
-        return window_array(self._rows[rows]) if self._whole is None else self._whole[rows]
+        """The windows of a slice or a mask. Picking rows by position would make Polars copy the whole column."""
+        if self._whole is not None:
+            return self._whole[rows]
+        return window_array(self._rows[rows] if isinstance(rows, slice) else self._rows.filter(rows))
 
     def signal(self, signal: Signal) -> Array:
         size = _BLOCK_VALUES // math.prod(self.shape) + 1
