@@ -19,9 +19,9 @@ from sensorleak_dagster.checks.rows.matches import (
     match_table,
 )
 from sensorleak_dagster.checks.rows.points import MOST_AXES, as_points
-from sensorleak_dagster.dataset.kinds import Kind, compared_columns, features_of
+from sensorleak_dagster.dataset.kinds import Kind, features_of
 from sensorleak_dagster.dataset.layout import PARTITION
-from sensorleak_dagster.dataset.numeric import as_array, as_matrix, evenly, numeric_features
+from sensorleak_dagster.dataset.numeric import as_array, as_matrix, evenly
 from sensorleak_dagster.dataset.raw_windows import values_copied
 from sensorleak_dagster.dataset.sampling import random_rows
 from sensorleak_dagster.dataset.splits import Splits
@@ -115,8 +115,8 @@ class _Table:
         self.splits = splits
         axes = int(np.clip(MOST_VALUES // splits.rows, FEWEST_AXES, MOST_AXES))
         numbers, windows = _some(features_of(splits, Kind.NUMBER), axes), _some(features_of(splits, Kind.WINDOW), axes)
-        self.features, numeric = numbers + windows, {*numeric_features(splits), *features_of(splits, Kind.WINDOW)}
-        others = evenly([column for column in compared_columns(splits) if column not in numeric], FEWEST_AXES)
+        self.features = numbers + windows
+        others = evenly(features_of(splits, Kind.DURATION, Kind.TEXT, Kind.TAGS), FEWEST_AXES)
         self._entity = splits.ids(*next(iter(splits.policy.entity_keys), ()))
         self._label = [str(splits.policy.target)] if splits.policy.target and others else []
         most_rows = MOST_VALUES // max(values_copied(splits, self.features), FEWEST_AXES * bool(windows))
