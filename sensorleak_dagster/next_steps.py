@@ -73,17 +73,12 @@ def _resplit(findings: list[Finding], severity: Severity, policy: Policy | None)
     goals = list(dict.fromkeys(finding.cure.goal for finding in findings if finding.cure.goal))
     settings = {name: value for finding in findings for name, value in finding.cure.settings.items()}
     advice = f"Split again, holding out {' and '.join(_UNSEEN[goal] for goal in goals)}." if goals else "Split again."
-    code = "data = make_split(data, policy)"
+    code, cost = "data = make_split(data, policy)", None
     if policy is not None:
         policy = policy.replace(**settings)
         wanted = [goal for goal in (*policy.goals, *goals) if getattr(policy, GOAL_ROLES[goal])]
         policy = policy.replace(generalize_to=wanted if policy.goals else None)
         code = f"policy = {policy!r}\n{code}"
-    return NextStep(advice, severity, findings, measured_cost(findings), code, policy)
-
-
-def measured_cost(findings: Sequence[Finding]) -> str | None:
-    """A sentence on how much the split inflates a score, where a check has measured that."""
-    scores = next((finding.metrics for finding in findings if "given_score" in finding.metrics), None)
-    sentence = "This split scores {given_score:.2f}, and an honest one {honest_score:.2f}."
-    return sentence.format(**scores) if scores else None
+    for metrics in (finding.metrics for finding in findings if "given_score" in finding.metrics):
+        cost = "This split scores {given_score:.2f}, and an honest one {honest_score:.2f}.".format(**metrics)
+    return NextStep(advice, severity, findings, cost, code, policy)

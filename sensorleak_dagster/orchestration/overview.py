@@ -10,7 +10,6 @@ import dagster as dg
 
 from sensorleak_dagster.checks.catalog import CHECKS
 from sensorleak_dagster.finding import Cell
-from sensorleak_dagster.next_steps import measured_cost
 from sensorleak_dagster.orchestration import instance_storage, internals
 from sensorleak_dagster.orchestration.loading import Dataset
 from sensorleak_dagster.orchestration.marks import examined_by
@@ -45,7 +44,9 @@ def outcome(dataset: Dataset, results: Iterable[CheckResult]) -> dict[str, Any]:
     checks: dict[str, Any] = {}
     for result in (result for result in results if result.findings):
         worst = result.findings[0]
-        shown = [worst.check, status_label(worst), worst.summary, measured_cost(result.findings)]
+        scores = (each.metrics for each in result.findings if "given_score" in each.metrics)
+        cost = next(map("{given_score:.2f} → {honest_score:.2f}".format_map, scores), "")
+        shown = [worst.check, status_label(worst), worst.summary, cost]
         checks[result.name] = None if worst.status == "clean" else shown
     defined = {key.name for key in graph.asset_check_keys if keys <= {*examined_by(graph.get_check_spec(key))}}
     return {"split": dataset.assets, "partition": dataset.partition or "", "checks": checks, "defined": sorted(defined)}
@@ -82,7 +83,7 @@ def _defined_splits(graph: internals.Graph) -> set[str]:
 
 def _row(name: str, split: Mapping[str, Any]) -> dict[str, Any]:
     """A split's worst finding, in the partition that was last audited among those which have it."""
-    row = {"split": name, "status": "passed" if split else _NEVER, "worst finding": "", "cost": ""}
+    row = {"split": name, "status": "passed" if split else _NEVER, "check": "", "summary": "", "cost": ""}
     findings = [
         (partition, check, status, summary)
         for partition, checks in reversed(split.get("findings", {}).items())
@@ -92,11 +93,11 @@ def _row(name: str, split: Mapping[str, Any]) -> dict[str, Any]:
         partition, check, status, summary = min(findings, key=lambda finding: _WORST_FIRST.index(finding[2]))
         costs = (cost for *_, cost in split["findings"][partition].values() if cost)
         where = f" [{partition}]" if partition else ""
-        row |= {"status": status, "worst finding": f"{check}{where}: {summary}", "cost": next(costs, "")}
-    return row | {"last audited": split.get("audited", "")}
+        row |= {"status": status, "check": f"{check}{where}", "summary": summary, "cost": next(costs, "")}
+    return row | {"audited": split.get("audited", "")}
 
 
-def _publish(context: internals.Context, rows: Sequence[Mapping[str, Cell]], folder: str | os.PathLike[str]) -> None:
+def _publish(context: internals.Context, rows: Sequence[Mapping[str, str]], folder: str | os.PathLike[str]) -> None:
     from sensorleak_dagster.render.html import render, save
 
     statuses = [row["status"] for row in rows]
@@ -104,6 +105,16 @@ def _publish(context: internals.Context, rows: Sequence[Mapping[str, Cell]], fol
     headline = f"{count(len(rows), 'split')}: {tally}."
     page = render("overview.html", headline=headline, rows=rows)
     link = write_page(context, folder, "leakage_overview.html", lambda path: save(page, path))
-    metadata: dict[str, Any] = {"overview": table(rows), "summary": headline, **({"page": link} if link else {})}
+    # The asset's page has no room for sentences.
+    brief: list[dict[str, Cell]] = [
+        {
+            "split": row["split"],
+            "worst finding": ": ".join(filter(None, [row["check"], row["status"]])),
+            "cost": row["cost"],
+            "audited": row["audited"],
+        }
+        for row in rows
+    ]
+    metadata: dict[str, Any] = {"headline": headline, **({"html_page": link} if link else {}), "overview": table(brief)}
     # Apart from the run, which builds no such asset.
     context.instance.report_runless_asset_event(dg.AssetMaterialization(AUDITS, _DESCRIPTION, metadata))

@@ -29,6 +29,8 @@ COMBINED = "leakage"
 # The metadata entries from which alerts are made.
 FINDING, FINDINGS, AUDITED = "finding", "findings", "audited"
 _LARGEST_EXACT_IN_A_BROWSER = 2**53
+# What fits beside the list of checks in a window of 1280 pixels.
+_TABLE_PX = 610
 # What Markdown would act on in the middle of a line. An underscore inside a word is harmless.
 _LIVE = re.compile(r"[\\`*\[\]<>&~|$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
@@ -80,7 +82,7 @@ def check_result(finding: Finding, notes: Sequence[str] = (), metadata: Mapping[
         entries |= {"affected_rows": finding.affected_rows, "heldout_rows": finding.heldout_rows}
     if finding.evidence:
         extract = _unless_it_crashes(Finding.extract, finding) or replace(finding, _extract=None).extract()
-        entries |= {"evidence": table(extract.rows), "evidence_shown": extract.share}
+        entries |= {"evidence": table(_narrowed(extract.rows)), "evidence_shown": extract.share}
     texts = {"coverage": coverage_line(finding), "to_accept": acceptance_line(finding)}
     return CheckResult(
         name=finding.check,
@@ -127,6 +129,27 @@ def log_line(audited: str, findings: Sequence[Finding]) -> str:
         cause = f"{step.findings[0].summary} " if step.findings[0].status == "unchecked" else ""
         return f"Next step: {cause}{step} {tally}"
     return tally
+
+
+def _narrowed(rows: Sequence[Mapping[str, Cell]]) -> Sequence[Mapping[str, Cell]]:
+    """A wide table pushes the whole page off screen. So what says least goes, and the rest shares a last column."""
+    words = {name: [word for row in rows for word in str(_cell(row[name])).split()] for name in rows[0]}
+    # A heading never wraps, and a cell does so at spaces.
+    widths = {name: 18 + max(7.3 * len(name), *(8.5 * len(word) for word in [".", *words[name]])) for name in words}
+    if sum(widths.values()) <= _TABLE_PX:
+        return rows
+    usual = [f"{side}_split" for side in ("train", "test") if {*words.get(f"{side}_split", ())} == {side}]
+    names = [name for name in widths if name not in usual and f"{name}_id" not in widths]
+    rest: list[str] = []
+    while (
+        names[1:] and sum(widths[name] for name in names) + max([0, *(widths[name] + 25 for name in rest)]) > _TABLE_PX
+    ):
+        rest.insert(0, names.pop())
+    return [
+        {name: row[name] for name in names}
+        | ({"more": "; ".join(f"{name} {_cell(row[name])}" for name in rest)} if rest else {})
+        for row in rows
+    ]
 
 
 def table(rows: Sequence[Mapping[str, Cell]]) -> dg.TableMetadataValue:

@@ -1,3 +1,4 @@
+import dagster as dg
 from playwright.sync_api import expect
 
 from example_project.air_quality import days
@@ -35,6 +36,15 @@ def test_replay_alone_catches_the_cleaning_step(demo):
     assert river.startswith("1 of ")
     assert "pipeline_replay: leak (error). In `denoised_levels`" in river
     assert "river_model did not train" in river
+
+
+def test_the_overview_gives_the_cost_and_the_catalog_has_no_unexplained_key(demo, environment):
+    with dg.DagsterInstance.from_config(environment["DAGSTER_HOME"]) as instance:
+        latest = instance.get_latest_materialization_event(dg.AssetKey("sensorleak_audits")).asset_materialization
+        ours = {key.path[0] for key in instance.all_asset_keys() if key.path[0].startswith("sensorleak")}
+    costs = {row.data["split"]: row.data["cost"] for row in latest.metadata["overview"].records}
+    given, honest = map(float, costs["random_split"].split("→"))
+    assert (given > honest, costs["subject_split"], ours) == (True, "", {"sensorleak_audits"})
 
 
 def test_the_schedule_fires_and_its_run_is_audited(server):
@@ -105,6 +115,13 @@ def test_a_day_of_a_partitioned_check_shows_its_result(page, server, tmp_path):
     page.screenshot(path=tmp_path / "partition.png")
     expect(sentence).to_be_in_viewport(ratio=1)
     assert not any(mark in sentence.inner_text() for mark in ("`", "\\", "**", "base64"))
+
+
+def test_wide_evidence_leaves_the_page_in_view(page, server):
+    page.set_viewport_size({"width": 1280, "height": 900})
+    visit(page, f"{server.url}/assets/random_split?view=checks&checkDetail=window_overlap")
+    expect(page.get_by_text("overlap the window of a train row").first).to_be_in_viewport(ratio=1, timeout=120_000)
+    expect(page.get_by_role("button", name="Execute", exact=True)).to_be_in_viewport(ratio=1)
 
 
 def test_a_failed_check_shows_its_sentence_picture_and_evidence(page, server, tmp_path):

@@ -66,14 +66,14 @@ def test_each_split_has_one_check_under_its_own_policy(location, tmp_path):
     assert {("leaky", CHECK), ("pumps", CHECK)} <= {(alert.audited, alert.finding.check) for alert in sent}
     assert {alert.audited for alert in sent} == {"leaky", "pumps"}
 
-    assert [(name, row["status"]) for name, row in rows(location).items()] == [
-        ("leaky", "leak (error)"),
-        ("pumps", "leak (error)"),
+    assert [(name, row["worst finding"]) for name, row in rows(location).items()] == [
+        ("leaky", f"{CHECK}: leak (error)"),
+        ("pumps", f"{CHECK}: leak (error)"),
         ("idle", "never audited"),
         ("fan_test, fan_train", "passed"),
         ("honest", "passed"),
     ]
-    page = Path(overview(location)["page"].value)
+    page = Path(overview(location)["html_page"].value)
     assert page.parent == tmp_path / "reports"
     assert "<code>&lt;pump&gt;</code>" in page.read_text()
 
@@ -87,7 +87,7 @@ def test_the_overview_keeps_a_failed_partition_until_it_passes_or_its_check_is_g
     guard(location, [windows], checks=CHECK, combined=False)
     for region in tables:
         location.run(partition_key=region)
-    assert rows(location)["windows"]["worst finding"].startswith(f"{CHECK} [north]: 1 of 2 test ids")
+    assert rows(location)["windows"]["worst finding"] == f"{CHECK} [north]: leak (error)"
 
     every = location.run(dg.AssetSelection.all_asset_checks())
     history = location.instance.event_log_storage.get_asset_check_execution_history(
@@ -97,7 +97,7 @@ def test_the_overview_keeps_a_failed_partition_until_it_passes_or_its_check_is_g
 
     guard(location, [windows], checks="duplicate_rows", combined=False)
     location.run(partition_key="south")
-    assert rows(location)["windows"]["status"] == "passed"
+    assert rows(location)["windows"]["worst finding"] == "passed"
 
 
 def test_guarded_definitions_merge_with_one_explained_overview():
