@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import dagster as dg
 
 from sensorleak_dagster.errors import LeakageInputError, suggest
-from sensorleak_dagster.orchestration import internals
+from sensorleak_dagster.orchestration import instance_storage, internals
 from sensorleak_dagster.orchestration.assets import Asset, AssetLike, SplitAssets, SplitsLike, label_of, named
 from sensorleak_dagster.orchestration.loading import Dataset, Loader
 from sensorleak_dagster.orchestration.records import Part
@@ -180,7 +180,7 @@ class _Plan:
         if partitions is None:
             return [Part(key)]
         ours = [part for part in self.dataset.parts.values() if self.graph.get(part.key).partitions_def == partitions]
-        every = internals.partitions_with(self.instance, key, dg.DagsterEventType.ASSET_MATERIALIZATION)
+        every = instance_storage.partitions_with(self.instance, key, dg.DagsterEventType.ASSET_MATERIALIZATION)
         return [Part(key, each) for each in dict.fromkeys([part.partition for part in ours] or sorted(every))]
 
     def add(self, part: Part) -> None:
