@@ -125,11 +125,8 @@ class _Table:
         parts = {name: _some_samples(self.rows[name], max(wanted, 1)) for name in windows}
         self._numbers = pl.DataFrame([*self.rows[:, numbers], *chain(*parts.values())])
         points, window_of = as_points(self._numbers, axes), {each.name: name for name in parts for each in parts[name]}
-        values, self.origin, self.sources = (
-            points.values,
-            points.origin,
-            list(dict.fromkeys(window_of.get(name, name) for name in points.sources)),
-        )
+        values, self.origin = points.values, points.origin
+        self.sources = list(dict.fromkeys(window_of.get(name, name) for name in points.sources))
         if others:
             tags = self.rows.select(others).hash_rows().to_numpy() / 2.0**64 * TAG_WIDTH
             values, self.origin = np.column_stack([values, tags]), np.append(self.origin, 0)
