@@ -165,7 +165,8 @@ def _by_side(splits: Mapping[Any, Any], policy: Policy) -> Mapping[Any, Any]:
     sides: dict[str, list[Any]] = {}
     for name in splits:
         sides.setdefault(name_and_label(str(name), policy)[1], []).append(name)
-    if "" in sides or len(sides) == len(splits):
+    are_arrays = all(any(array_in(name_and_label(str(name), policy)[0]) for name in names) for names in sides.values())
+    if "" in sides or not are_arrays:
         return splits
     return {label: [each for name in names for each in _assets(splits[name], name)] for label, names in sides.items()}
 

@@ -20,6 +20,7 @@ from sensorleak_dagster.render.text import status_label
 from sensorleak_dagster.wording import count
 
 _STATE = "sensorleak/overview"
+_MOST_RENEWALS = 3
 _NEVER = "never audited"
 _WORST_FIRST = ["leak (error)", "unchecked (error)", "leak (warn)", "unchecked (warn)", _NEVER, "allowed", "passed"]
 _DESCRIPTION = (
@@ -56,23 +57,28 @@ def renew_overview(context: internals.Context, folder: str | os.PathLike[str] | 
     """Take in the audits since the last renewal. Steps that do so at once cannot lose one, as each reads the log."""
     instance = context.instance
     cursor, splits = json.loads(instance_storage.stored_value(instance, _STATE) or "[null, {}]")
-    for record, seen in outcomes_since(instance, cursor):
-        cursor = record.storage_id
-        if seen["checks"]:
-            split = splits.setdefault(seen["split"], {"findings": {}})
-            split["audited"] = f"{datetime.fromtimestamp(record.timestamp, UTC):%Y-%m-%d %H:%M} UTC"
-            found, partition = split["findings"], seen["partition"]
-            found[partition] = found.pop(partition, {}) | seen["checks"]
-            # A check that was taken out of the definitions will never pass again.
-            current = {
-                at: {name: each[name] for name in seen["defined"] if each.get(name)} for at, each in found.items()
-            }
-            split["findings"] = {at: each for at, each in current.items() if each}
-    instance_storage.store_value(instance, _STATE, json.dumps([cursor, splits]))
-    every = {name: {} for name in _defined_splits(internals.whole_graph(context))} | splits
-    rows = sorted((_row(*each) for each in sorted(every.items())), key=lambda row: _WORST_FIRST.index(row["status"]))
-    if rows:
+    defined: dict[str, Any] = {name: {} for name in _defined_splits(internals.whole_graph(context))}
+    # Another step may have published a newer overview meanwhile, which this one has just covered up.
+    for _ in range(_MOST_RENEWALS):
+        if not (news := [each for each in outcomes_since(instance, cursor) if each[1]["checks"]]):
+            return
+        for record, seen in news:
+            _update(splits.setdefault(seen["split"], {"findings": {}}), seen, record.timestamp)
+            cursor = record.storage_id
+        instance_storage.store_value(instance, _STATE, json.dumps([cursor, splits]))
+        rows = [_row(*each) for each in sorted((defined | splits).items())]
+        rows.sort(key=lambda row: _WORST_FIRST.index(row["status"]))
         _publish(context, rows, folder or instance.storage_directory())
+
+
+def _update(split: dict[str, Any], seen: Mapping[str, Any], time: float) -> None:
+    """Only findings are kept, so that a split with many clean partitions stays small."""
+    found, partition = split["findings"], seen["partition"]
+    found[partition] = found.pop(partition, {}) | seen["checks"]
+    # A check that was taken out of the definitions will never pass again.
+    current = {at: {name: each[name] for name in seen["defined"] if each.get(name)} for at, each in found.items()}
+    split["findings"] = {at: each for at, each in current.items() if each}
+    split["audited"] = f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def _defined_splits(graph: internals.Graph) -> set[str]:

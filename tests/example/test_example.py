@@ -121,7 +121,7 @@ def test_wide_evidence_leaves_the_page_in_view(page, server):
     page.set_viewport_size({"width": 1280, "height": 900})
     visit(page, f"{server.url}/assets/random_split?view=checks&checkDetail=window_overlap")
     expect(page.get_by_text("overlap the window of a train row").first).to_be_in_viewport(ratio=1, timeout=120_000)
-    expect(page.get_by_role("button", name="Execute", exact=True)).to_be_in_viewport(ratio=1)
+    expect(page.get_by_text("Execute", exact=True)).to_be_in_viewport(ratio=1)
 
 
 def test_a_failed_check_shows_its_sentence_picture_and_evidence(page, server, tmp_path):

@@ -125,6 +125,13 @@ def test_a_store_that_lost_an_audit_is_no_silent_baseline(pipeline, tmp_path, re
     assert history.audit(readings(13), POLICY, key="table").passed
 
 
+def test_an_audit_that_the_first_release_noted_still_shows_a_lost_store(pipeline):
+    noted = dg.AssetObservation("sensorleak_history", partition="table", metadata={"as_of": "1767225600000000"})
+    pipeline.instance.report_runless_asset_event(noted)
+    pipeline.declare()
+    assert failed(pipeline.build(readings())) == dict.fromkeys(NAMES, "unchecked")
+
+
 def test_splits_in_two_assets_share_a_history_beside_the_other_checks(pipeline):
     def side(label):
         return dg.asset(name=label)(lambda: pipeline.rows[pipeline.rows["split"] == label].drop(columns="split"))
