@@ -1,10 +1,19 @@
+from string import ascii_letters
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import KFold, TimeSeriesSplit
-from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler, TargetEncoder
+from sklearn.preprocessing import (
+    MaxAbsScaler,
+    MinMaxScaler,
+    QuantileTransformer,
+    RobustScaler,
+    StandardScaler,
+    TargetEncoder,
+)
 
 from benchmarks.detection.forms import Form
 from benchmarks.detection.leaks.copies import copies_beside_idle_rows
@@ -28,6 +37,7 @@ STEPS = {
     "centring": lambda: StandardScaler(with_std=False),
     "min_max_scaling": MinMaxScaler,
     "robust_scaling": RobustScaler,
+    "quantile_transform": lambda: QuantileTransformer(n_quantiles=700, subsample=10**6),
     "pca": lambda: PCA(3),
     "mean_imputation": SimpleImputer,
     "median_imputation": lambda: SimpleImputer(strategy="median"),
@@ -267,3 +277,81 @@ def test_rows_in_no_split_hide_no_fit(mechanism, as_mapping):
         return check(sides if as_mapping else data, order=["train", "test"]).status
 
     assert (status(pooled=True), status(pooled=False)) == ("leak", "clean")
+
+
+def test_max_abs_scaling_and_normal_ranks():
+    raw = skewed(ROWS, 4)
+    raw.iloc[4] = raw.max() * 1.2
+    steps = {
+        "max_abs_scaling": MaxAbsScaler(),
+        "quantile_transform": QuantileTransformer(n_quantiles=700, output_distribution="normal"),
+    }
+    for mechanism, step in steps.items():
+        step.set_output(transform="pandas")
+        assert set(mechanisms(check(fifth(step.fit_transform(raw)))).values()) == {mechanism}
+        assert check(fifth(step.fit(raw[raw.index % 5 != 4]).transform(raw))).status == "clean"
+
+
+@pytest.mark.parametrize("stray", [np.nan, np.inf, -999.0, 3.4e38])
+@pytest.mark.parametrize("row", [3, 9])
+@pytest.mark.parametrize(("mechanism", "columns"), [("standard_scaling", 1), ("min_max_scaling", 2), ("pca", 4)])
+def test_one_stray_value_hides_nothing(mechanism, columns, row, stray):
+    for pooled in (True, False):
+        data = fitted(mechanism, pooled, columns=columns)
+        data.loc[row, "x0"] = stray
+        assert check(data).passed != pooled
+
+
+@pytest.mark.parametrize("mechanism", ["standard_scaling", "min_max_scaling", "robust_scaling", "quantile_transform"])
+def test_a_test_set_scaled_on_itself(mechanism):
+    raw = skewed(4 * ROWS, 4)
+    sides = {"train": raw[: 3 * ROWS], "test": raw[3 * ROWS :]}
+    scaled = {
+        name: STEPS[mechanism]().set_output(transform="pandas").fit_transform(rows) for name, rows in sides.items()
+    }
+    found = check(scaled)
+    assert (found.severity, set(mechanisms(found).values())) == ("warn", {mechanism})
+    assert "separately on the test rows" in found.summary
+    timed = {name: rows.assign(time=rows.index) for name, rows in scaled.items()}
+    assert (check(timed, time="time").status, check(timed, time="time").severity) == ("leak", "error")
+
+
+@pytest.mark.parametrize("policy", [{"entity": "subject"}, {"ignore": ["subject"]}, {}])
+@pytest.mark.parametrize("scaler", [StandardScaler, MinMaxScaler, RobustScaler])
+def test_one_held_out_subject_scaled_on_its_own(scaler, policy):
+    parts = [pd.DataFrame(scaler().fit_transform(skewed(200, 4, seed))).assign(subject=f"s{seed}") for seed in range(5)]
+    data = pd.concat(parts).sample(frac=1, random_state=0).reset_index(drop=True)
+    assert check(data.assign(split=np.where(data.subject == "s4", "test", "train")), **policy).status == "clean"
+
+
+def test_statistics_that_reach_into_validation():
+    raw = skewed(ROWS, 3).add(np.linspace(0, 9, ROWS), axis=0)
+    roles = {"time": np.arange(ROWS), "split": np.repeat(["train", "validation", "test"], [600, 200, 160])}
+
+    def until(row):
+        return ((raw - raw[:row].mean()) / raw[:row].std()).assign(**roles).sample(frac=1, random_state=0)
+
+    assert [check(until(row), time="time").status for row in (400, 600, 650, 900)] == ["clean", "clean", "leak", "leak"]
+    assert "first held-out rows" in check(until(650), time="time").summary
+    assert_same_on_duckdb("pooled_preprocessing", until(650), time="time")
+
+
+def test_differences_and_near_constant_columns():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        changes = np.diff((rng.normal(0, 0.52, (ROWS + 1, 3)) * 10).round() / 10 + 20, axis=0)
+        flat = 21.61 + 0.01 * rng.choice([-1, 0, 1], (ROWS, 3), p=[0.01, 0.98, 0.01])
+        assert check(fifth(pd.DataFrame(np.c_[changes, flat, (flat - 21.6) / 0.0137]))).status == "clean", seed
+
+
+def test_many_better_predictors_hide_no_encoding():
+    data, rng = encoded(True, m_estimate, lambda score: score), np.random.default_rng(1)
+    data = data.assign(**{f"reading {name}": (data.y + rng.normal(size=ROWS)).round(1) for name in ascii_letters})
+    assert check(data, target="y").columns == ["encoded"]
+
+
+def test_an_ignored_column_is_a_category_but_no_culprit():
+    np.random.seed(0)
+    data = encoded(True, out_of_fold, lambda score: score)
+    assert check(data, target="y", ignore=["site"]).columns == ["encoded"]
+    assert check(data, target="y", ignore=["encoded"]).status == "clean"

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import narwhals as nw
 import numpy as np
 import polars as pl
 
 from sensorleak_dagster.charts import Plot, Trace
-from sensorleak_dagster.checks.columns.pooled_preprocessing.pools import Numbers, Pool
-from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.checks.columns.pooled_preprocessing.numbers import TableNumbers
+from sensorleak_dagster.checks.columns.pooled_preprocessing.pools import Fit, Pool, categories
 from sensorleak_dagster.dataset.layout import PARTITION, among
 from sensorleak_dagster.dataset.sampling import survey
 from sensorleak_dagster.dataset.targets import Target, target_of
@@ -19,7 +20,7 @@ from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.evidence import MECHANISMS, evidence_of_hits, least_evidence
 from sensorleak_dagster.wording import quote
 
-MOST_CANDIDATES, MOST_CLASSES, MOST_CATEGORIES = 20, 10, 5_000
+MOST_CLASSES, MOST_CATEGORIES = 10, 5_000
 # A category counts if the pooled mean gives its value this much more nearly than chance or the train mean does.
 _NEAR = 0.1
 _MOST_FOLDS = 20
@@ -36,21 +37,21 @@ class _Means:
     prior_variance: float
 
 
-def target_encoding(numbers: Numbers, pool: Pool) -> Iterator[Culprit]:
+def target_encoding(numbers: TableNumbers, pool: Pool) -> Iterator[Fit]:
     splits = numbers.splits
-    if not splits.policy.target or (target := target_of(splits)).kind == "other":
+    if (target := target_of(splits)).kind == "other":
         return
     candidates = splits.shared("target encodings", lambda: _candidates(numbers, target))
     for at, label, category in candidates:
         values, (pooled, *trains) = _by_value(numbers, pool, at, target, label, category)
         if _is_encoding(values, pooled, trains, numbers.precision.slack[at], MECHANISMS * len(candidates)):
             rows = "the rows that share it" if category is None else f"the other folds of its {quote(category)}"
-            trace = f"each value comes from the mean {quote(target.column)} of {rows}, on both sides"
-            chart = partial(_chart, numbers.columns[at], values, pooled, trains[-1])
-            yield pool.culprit(numbers.columns[at], "target_encoding", "target-encoded", trace, chart)
+            trace = f"each value comes from the mean {quote(target.column)} of {rows}, taken"
+            chart = partial(_chart, numbers.names[at], values, pooled, trains[-1])
+            yield Fit(at, "target_encoding", "target-encoded", trace, chart=chart)
 
 
-def _labels(numbers: Numbers, target: Target) -> list[nw.Expr]:
+def _labels(numbers: TableNumbers, target: Target) -> list[nw.Expr]:
     """What an encoder may have averaged: the target, or whether it is a given class."""
     column, dtype = nw.col(target.name), numbers.splits.dtypes(target.name)[target.name]
     classes = [column == label for label in list(target.classes)[:MOST_CLASSES]]
@@ -58,50 +59,39 @@ def _labels(numbers: Numbers, target: Target) -> list[nw.Expr]:
     return [label.cast(nw.Float64) for label in (*as_number, *classes)]
 
 
-def _candidates(numbers: Numbers, target: Target) -> list[tuple[int, nw.Expr, str | None]]:
-    """The columns with repeated values that follow a label most closely, with that label and any category."""
-    splits, ordered = numbers.splits, np.sort(numbers.matrix, axis=0)
+def _candidates(numbers: TableNumbers, target: Target) -> list[tuple[int, nw.Expr, str | None]]:
+    """The columns with repeated values that follow a label or split up a category, with that label and category."""
+    splits, labels, ordered = numbers.splits, _labels(numbers, target), np.sort(numbers.matrix, axis=0)
     chosen = np.flatnonzero(numbers.fractional & ((ordered[1:] == ordered[:-1]).mean(axis=0) > 0.05))
-    labels = _labels(numbers, target)
     if not len(chosen) or not labels:
         return []
-    sample = nw.from_native(survey(splits, target.name, rows=numbers.size))
-    y = sample.select(**{str(number): label for number, label in enumerate(labels)}).to_numpy()
+    sample = survey(splits, target.name, *(names := categories(splits)), rows=numbers.size)
+    y = nw.from_native(sample).select(**{str(number): label for number, label in enumerate(labels)}).to_numpy()
     x = np.nan_to_num(numbers.matrix[:, chosen] - numbers.mean[chosen]) / numbers.deviation[chosen]
-    y = np.nan_to_num((y - np.nanmean(y, axis=0)) / np.nanstd(y, axis=0))
-    correlations = np.nan_to_num(x.T @ y)
-    closest = np.argsort(-np.abs(correlations).max(axis=1), kind="stable")[:MOST_CANDIDATES]
-    categories = _categories(numbers)
+    correlations = np.nan_to_num(x.T @ np.nan_to_num((y - np.nanmean(y, axis=0)) / np.nanstd(y, axis=0)))
+    sizes = {name: sample[name].n_unique() for name in names}
     found: list[tuple[int, nw.Expr, str | None]] = []
-    for place in closest:
-        at, best = chosen[place], correlations[place].argmax()
-        nested = [category.name for category in categories if _splits_up(numbers.rows[numbers.columns[at]], category)]
+    for at, correlation in zip(chosen.tolist(), correlations, strict=True):
+        values = numbers.sample[numbers.names[at]]
+        distinct = values.n_unique()
         # Means follow the labels that they were taken from, by a standard error for each value, even if none is real.
-        taken = (numbers.rows[numbers.columns[at]].n_unique() - 1) * len(x) / splits.rows
-        least = max(np.sqrt(taken) / 2, 2 * numbers.sampled)
-        found += [(at, labels[best], None)] * bool(correlations[place, best] > np.sqrt(len(x)) * least)
-        found += [(at, label, category) for category in nested[:1] for label in labels]
-    return found
+        least = max(np.sqrt((distinct - 1) * len(x) / splits.rows) / 2, 2 * (len(x) < splits.rows))
+        found += [(at, labels[correlation.argmax()], None)] * bool(correlation.max() > np.sqrt(len(x)) * least)
+        # Out of fold, each category has a few values of its own, one for each fold.
+        coarser = (name for name, size in sizes.items() if 1.5 * size <= distinct <= _MOST_FOLDS * size)
+        nested = (name for name in coarser if pl.DataFrame([values, sample[name]]).n_unique() <= 1.5 * distinct)
+        found += [(at, label, category) for category in islice(nested, 1) for label in labels]
+    return [each for each in found if not _fills_a_grid(numbers, each[0])]
 
 
-def _categories(numbers: Numbers) -> list[pl.Series]:
-    """The sample of each column that an encoder may have read."""
-    splits = numbers.splits
-    dtypes = splits.dtypes(*splits.policy.entity_columns, *splits.features)
-    names = [name for name, dtype in dtypes.items() if dtype == nw.String or dtype.is_integer()][:MOST_CANDIDATES]
-    return survey(splits, *names, rows=numbers.size).select(names).get_columns() if names else []
-
-
-def _splits_up(values: pl.Series, category: pl.Series) -> bool:
-    """Whether each category has a few values of its own, one for each fold."""
-    distinct = values.n_unique()
-    if not 1.5 * category.n_unique() <= distinct <= _MOST_FOLDS * category.n_unique():
-        return False
-    return pl.DataFrame({"value": values, "category": category}).n_unique() <= 1.5 * distinct
+def _fills_a_grid(numbers: TableNumbers, at: int) -> bool:
+    """Whether many values lie one step apart, as readings do and means do not."""
+    gaps = np.diff(np.unique(numbers.values(at)))
+    return len(gaps) > _MOST_FOLDS and bool(np.quantile(gaps, 0.7) < 1.5 * numbers.precision.grid(at))
 
 
 def _by_value(
-    numbers: Numbers, pool: Pool, at: int, target: Target, label: nw.Expr, category: str | None
+    numbers: TableNumbers, pool: Pool, at: int, target: Target, label: nw.Expr, category: str | None
 ) -> tuple[Array, list[_Means]]:
     """The values of a column, and their labels on the pool and on the first and last train side.
 
@@ -110,9 +100,7 @@ def _by_value(
     splits = numbers.splits
     sides = [pool.partitions, *pool.trains[:-1][:1], pool.trains[-1]]
     keys = {"value": numbers.column(at)} | ({"category": nw.col(category)} if category else {})
-    rows = splits.frame_with_left_out(numbers.columns[at], target.name, *filter(None, [category])).select(
-        PARTITION, y=label, **keys
-    )
+    rows = numbers.floats([at], target.name, *filter(None, [category])).select(PARTITION, y=label, **keys)
     powers = (nw.lit(1.0), nw.col("y"), nw.col("y") * nw.col("y"))
     terms = {
         f"{side}_{power}": term * among(partitions).cast(nw.Float64)
