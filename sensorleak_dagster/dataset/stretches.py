@@ -37,8 +37,9 @@ def stretches(
     """
     count = _count(splits, rows, streams)
     length = max(shortest, min(longest, most // count))
-    drawn = _some_stretches(splits, rows, streams, time, most, length)
-    return splits.collect(first_rows(drawn.select(PARTITION, ROW, STRETCH, OPENS, CLOSES), _TOO_LONG * most, ROW))
+    drawn = _some_stretches(splits, rows, streams, time, most, length).select(PARTITION, ROW, STRETCH, OPENS, CLOSES)
+    # Rows of one instant cannot be cut apart, however many they are.
+    return splits.collect(first_rows(drawn, 10 * most, ROW, PARTITION))
 
 
 def neighbourhoods(splits: Splits, rows: Frame, units: Sequence[str], order: Sequence[str], most: int) -> pl.DataFrame:
@@ -73,13 +74,14 @@ def _some_stretches(splits: Splits, rows: Frame, streams: Sequence[str], time: s
         share = (along - nw.col("__sl_from")) / nw.when(span > 0).then(span).otherwise(1)
         piece, final = nw.col(_PIECE), nw.col(_SIZE) - 1
         rows = rows.with_columns((share * nw.col(_SIZE) * (1 - 1e-12)).floor().cast(nw.Int64).alias(_PIECE))
+        # The numbers of a stretch's pieces must not meet those of another's.
+        number = nw.col(STRETCH) % 2**31 * (splits.rows // length + 1) + piece
         rows = rows.with_columns(
-            (nw.col(STRETCH) * (splits.rows // length + 1 if by != list(streams) else 0) % 2**40 + piece).alias(
-                STRETCH
-            ),
+            number.alias(STRETCH),
             (nw.col(OPENS) & (piece == 0)).alias(OPENS),
             (nw.col(CLOSES) & ((piece == final) | (span == 0))).alias(CLOSES),
         ).drop("__sl_from", "__sl_to", _SIZE, _PIECE)
+        # Each side, and within it the first and the last stretches of cut streams, get a share of their own.
         ends = nw.col(OPENS).cast(nw.Int64) + 2 * nw.col(CLOSES).cast(nw.Int64)
         rows = rows.with_columns((4 * nw.col(PARTITION).cast(nw.Int64) + ends % 3).alias(_STRATUM))
         by = [*streams, STRETCH]

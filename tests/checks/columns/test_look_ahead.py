@@ -179,6 +179,14 @@ def test_an_ignored_column_is_a_source_and_is_never_blamed():
     assert_clean(data, ignore="z")
 
 
+@pytest.mark.parametrize("smooth", [mode, zero_phase, lambda x: ndimage.gaussian_filter1d(x, 1)])
+def test_a_reading_is_no_filter_of_what_was_smoothed_from_it(smooth):
+    data = panel()
+    assert_clean(data.assign(z=along(data, smooth)), ignore="z")
+    assert_clean(data.assign(y=along(data, smooth)))
+    assert mechanisms(check(data.assign(z=along(data, smooth, "y")))) == {"z": "filter"}
+
+
 def test_the_key_is_found_among_many():
     data = panel().sort_values("time")
     notes = {f"note {letter}": np.random.default_rng(ord(letter)).choice(["u", "v"], len(data)) for letter in "abcdef"}
@@ -262,7 +270,7 @@ def test_look_ahead_within_one_side():
     data = engines()
     scores = data.assign(b=along(data, lambda x: (x - x.mean()) / x.std()), age=data.time / 300)
     assert_clean(scores, generalize_to="new_entities")
-    assert mechanisms(check(scores)) == {"b": "own_scaling"}
+    assert mechanisms(check(scores)) == {"b": "entity_scaling"}
     for function in ("mean", zero_phase):
         leaky = data.assign(z=along(data, function))
         assert (check(leaky, generalize_to="new_entities").severity, check(leaky).severity) == ("warn", "error")

@@ -10,23 +10,25 @@ from sensorleak_dagster.checks.columns.future_features.fills import fills
 from sensorleak_dagster.checks.columns.future_features.filters import filters
 from sensorleak_dagster.checks.columns.future_features.rolling import rolling
 from sensorleak_dagster.checks.columns.future_features.sample import (
+    Key,
     declared_keys,
     rows_of,
     scalar_features,
     streams_of,
     undeclared_keys,
 )
+from sensorleak_dagster.checks.columns.future_features.streams import LookAhead
 from sensorleak_dagster.checks.columns.future_features.summaries import needs_whole_streams, steady_features, summaries
 from sensorleak_dagster.checks.columns.future_features.windows import windows
 from sensorleak_dagster.checks.counting import count_missing
-from sensorleak_dagster.checks.culprits import Culprit, blame
+from sensorleak_dagster.checks.culprits import blame
 from sensorleak_dagster.dataset.kinds import Kind, features_of
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.finding import Cure
 from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.stats.evidence import quietly
-from sensorleak_dagster.wording import count, quote
+from sensorleak_dagster.wording import count
 
 _SHIFT_THE_TARGET = (
     "Shift the target by one row within its stream before taking any window or change of it, as in "
@@ -67,41 +69,41 @@ class FutureFeatures(Check):
         return seen
 
 
-def _of_scalars(splits: Splits) -> list[Culprit]:
+def _of_scalars(splits: Splits) -> list[LookAhead]:
     if not scalar_features(splits):
         return []
     declared = declared_keys(splits)
     main, rows = streams_of(splits, declared[0]), rows_of(splits, declared[0])
     # Where the table lists stream after stream, a shift that ignored the streams shows within them.
     interleaved = bool((rows[ROW].diff() == 1).sum() < rows.height / 2)
-    # Each key, with whether shifts and windows may have run along it.
-    keys = {key: key == main.key or interleaved for key in declared} | undeclared_keys(main)
-    found: list[Culprit] = []
-    for key, sequential in keys.items():
+    keys = [Key(key, key == main.key or interleaved, main.features) for key in declared]
+    found: list[LookAhead] = []
+    for key, sequential, features in (*keys, *undeclared_keys(main)):
         needless = not sequential and rows.height < splits.rows and not len(steady_features(main))
         if needless or (streams := streams_of(splits, key)).starts.all():
             continue
+        streams = streams if key in declared else replace(streams, features=features)
         own = [*summaries(streams)]
         if needs_whole_streams(streams):
             own += summaries(streams_of(splits, key, whole=True))
         if sequential and len(streams.row) > 8:
             own = [*fills(streams), *rolling(streams), *own]
             explained = {culprit.column for culprit in (*found, *own) if culprit.proven}
-            own += (culprit for culprit, _, _ in filters(streams, explained))
+            own += filters(streams, explained)
         known = {culprit.column for culprit in found}
         found += _weighed(splits, key, (culprit for culprit in own if culprit.column not in known))
     return found
 
 
-def _weighed(splits: Splits, key: tuple[str, ...], culprits: Iterable[Culprit]) -> Iterator[Culprit]:
+def _weighed(splits: Splits, key: tuple[str, ...], culprits: Iterable[LookAhead]) -> Iterator[LookAhead]:
     """Look-ahead within one side harms only a model that must work in real time. Later labels and lives harm any."""
     policy = splits.policy
     for culprit in sorted(culprits, key=lambda culprit: not culprit.proven):
-        tells_outcome = culprit.mechanism == "share_of_life" or quote(policy.target) in culprit.description
+        tells_outcome = culprit.mechanism == "share_of_life" or culprit.reads_labels
         if "future" in policy.goals or tells_outcome or not _keeps_to_one_side(splits, key):
             yield culprit
         # Each subject's own scale is a usual way to calibrate.
-        elif culprit.mechanism != "own_scaling" or "calendar" in culprit.description:
+        elif culprit.mechanism != "entity_scaling":
             yield replace(culprit, proven=culprit.proven and not policy.goals)
 
 

@@ -17,10 +17,7 @@ _RIVALS = 8
 
 def missing_at_the_end(streams: Streams, column: int) -> int:
     """How many rows a column lacks at the end of its streams, as a lead does. A constant such as 0 may fill them."""
-    return _missing(streams.values[:, column], streams.starts, streams.closes)
-
-
-def _missing(values: Array, starts: Array, closes: Array) -> int:
+    values, starts, closes = streams.values[:, column], streams.starts, streams.closes
     firsts = np.flatnonzero(starts)
     lasts = np.append(firsts[1:], len(values)) - 1
     ends = values[lasts[closes[lasts]]]
@@ -33,10 +30,8 @@ def _missing(values: Array, starts: Array, closes: Array) -> int:
         if not tails.any():
             continue
         rows = int(tails.min() or np.bincount(tails[tails > 0]).argmax())
-        elsewhere, ending = (
-            (marked.sum() - (lasts - np.maximum(real, firsts - 1)).sum()) / len(values),
-            np.sum(tails >= rows),
-        )
+        elsewhere = (marked.sum() - np.sum(lasts - np.maximum(real, firsts - 1))) / len(values)
+        ending = np.sum(tails >= rows)
         # A shift that ignored the streams leaves nulls in one only, and then there must be no others.
         chance = elsewhere ** (rows * ending if np.isnan(mark) else 1)
         if (elsewhere == 0 and np.isnan(mark)) or (2 * ending > len(tails) and chance <= _BY_CHANCE):

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sensorleak_dagster.checks.columns.future_features.direction import is_trailing_mean
-from sensorleak_dagster.checks.columns.future_features.streams import Streams, spread
-from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.checks.columns.future_features.streams import LookAhead, Streams, spread
 from sensorleak_dagster.stats.evidence import MECHANISMS, evidence_of_hits, least_evidence, tie_chance
 from sensorleak_dagster.stats.rounding import grid_step
 
@@ -17,7 +16,7 @@ _LEAST_SHARE = 0.7
 _MOST_ALTERED = 0.02
 
 
-def fills(streams: Streams) -> Iterator[Culprit]:
+def fills(streams: Streams) -> Iterator[LookAhead]:
     values, slack = streams.values, streams.precision.slack
     absent = np.isnan(values)
     nulls = absent.sum(axis=0)
@@ -34,7 +33,7 @@ def fills(streams: Streams) -> Iterator[Culprit]:
         yield from _interpolated_in_place(streams, feature)
 
 
-def _filled(streams: Streams, feature: int, source: int) -> Iterator[Culprit]:
+def _filled(streams: Streams, feature: int, source: int) -> Iterator[LookAhead]:
     raw, filled, row = streams.values[:, source], streams.values[:, feature], streams.row
     present, slack = ~np.isnan(raw), streams.slack(feature, source)
     before = np.maximum.accumulate(np.where(present, row, -1))
@@ -73,7 +72,7 @@ def _filled(streams: Streams, feature: int, source: int) -> Iterator[Culprit]:
             yield streams.culprit(feature, mechanism, description, source, int(gaps[hits.argmax()]))
 
 
-def _interpolated_in_place(streams: Streams, feature: int) -> Iterator[Culprit]:
+def _interpolated_in_place(streams: Streams, feature: int) -> Iterator[LookAhead]:
     """Straight runs between two readings, whose inner values are off the sensor's grid."""
     values, precision = streams.values[:, feature], streams.precision
     steps = values - streams.shifted(values, -1)

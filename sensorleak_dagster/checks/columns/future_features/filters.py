@@ -13,8 +13,7 @@ import numpy as np
 
 from sensorleak_dagster.checks.columns.future_features.direction import ends_early, missing_at_the_end, reads_ahead
 from sensorleak_dagster.checks.columns.future_features.regression import Regression
-from sensorleak_dagster.checks.columns.future_features.streams import Streams, unit
-from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.checks.columns.future_features.streams import LookAhead, Streams, unit
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.evidence import MECHANISMS, least_evidence
 from sensorleak_dagster.wording import count
@@ -27,10 +26,12 @@ _NEGLIGIBLE = 0.02
 _SEGMENT, _BLOCK = 128, 256
 # Screens pass the pairs that agree by this many standard errors.
 _SCREEN = 4
+# The agreement in one segment that is enough by itself.
+_STANDS_OUT = 0.5
 
 
-def filters(streams: Streams, explained: set[str]) -> Iterator[tuple[Culprit, int, int]]:
-    """Each culprit with its feature and source. Columns in `explained` are passed over."""
+def filters(streams: Streams, explained: set[str]) -> Iterator[LookAhead]:
+    """Columns in `explained` are passed over."""
     pairs = [*_with_the_target(streams), *_ending_early(streams), *_in_phase(streams), *_smooth(streams)]
     # A filter may be undone by another. Then the column that was added later is blamed.
     for pair in sorted(dict.fromkeys(pairs), key=lambda pair: streams.target != pair.source > pair.feature):
@@ -40,7 +41,7 @@ def filters(streams: Streams, explained: set[str]) -> Iterator[tuple[Culprit, in
         judged = filter(None, (_judge(streams, feature, source, each) for each in _regressions(streams, pair)))
         if feature != source and (culprit := max(judged, key=lambda culprit: culprit.proven, default=None)):
             explained = explained | {streams.columns[feature]} if culprit.proven else explained
-            yield culprit, feature, source
+            yield culprit
 
 
 class Pair(NamedTuple):
@@ -57,7 +58,7 @@ def _regressions(streams: Streams, pair: Pair) -> Iterator[Regression]:
     regression = partial(Regression, streams, pair.feature, pair.source, also=pair.also, spacing=pair.spacing)
     regression = partial(regression, recursive=pair.also[:1] == (0,))
     yield regression()
-    if pair.also and np.nanmin(streams.values[:, pair.source]) > 0:
+    if pair.also and np.nanmin(streams.values[:, pair.source]) > 0 > np.nanmin(streams.values[:, pair.feature]):
         yield regression(relative=True)
     if pair.row is not None:
         # The leak may be confined to one stream, side or time.
@@ -73,7 +74,7 @@ def _smooth(streams: Streams) -> Iterator[Pair]:
     features = streams.features[smoothness[streams.features] > 0.5]
     for feature, closeness in zip(features.tolist(), streams.closeness(features), strict=True):
         for source in np.argsort(-closeness * (smoothness < 0.5))[:2].tolist():
-            if closeness[source] > 0.2 and source != streams.target:
+            if closeness[source] > 0.2:
                 yield from (Pair(feature, source, spacing=spacing) for spacing in (1, 5))
 
 
@@ -82,7 +83,8 @@ def _with_the_target(streams: Streams) -> Iterator[Pair]:
     if (target := streams.target) is None:
         return
     later, earlier = streams.correlations(target)
-    for feature in streams.features[later[streams.features].max(axis=1) * math.sqrt(len(streams.row)) > _SCREEN + 3]:
+    least = max(0.12, (_SCREEN + 3) / math.sqrt(len(streams.row)))
+    for feature in streams.features[later[streams.features].max(axis=1) > least]:
         ahead, back = int(later[feature].argmax()), int(earlier[feature, 2:].argmax()) + 2
         if later[feature, ahead] > 0.4 * earlier[feature, back]:
             also = (ahead, -back) if earlier[feature, back] > 0.4 * later[feature, ahead] else (ahead,)
@@ -121,23 +123,25 @@ def _in_phase(streams: Streams) -> Iterator[Pair]:
     # Weak frequencies hold little but rounding, and count for less.
     sizes = np.abs(spectra) + 1e-12
     phases = spectra / (sizes**0.5 * sizes**0.25)
-    least = _SCREEN + math.log10(len(streams.columns)) / 3
-    for turns in (phases * phases, phases[..., 2:] * phases[..., :-2].conj()):
-        # Scaled so that the product of two unrelated columns has a deviation of about 1.
+    errors = (_SCREEN + math.log10(len(streams.columns)) / 3) * 1.5 / math.sqrt(length)
+    # Each comes with the least mean agreement, and the most sources to try. Causal filters agree in the second too.
+    for turns, share, most in ((phases * phases, 0.15, 2), (phases[..., 2:] * phases[..., :-2].conj(), 0.4, 1)):
         vectors = unit(np.ascontiguousarray(turns - turns.mean(axis=2, keepdims=True)).view(np.float32))
-        vectors *= 0.8 * length**0.25
+        least = max(share, errors / math.sqrt(len(vectors)))
         for at in range(0, len(streams.features), _BLOCK):
             features = streams.features[at : at + _BLOCK]
             scores = vectors[:, features] @ vectors.swapaxes(1, 2)
-            best = np.maximum(np.abs(scores.sum(axis=0)) / math.sqrt(len(scores)), scores.max(axis=0) - 0.5)
+            best = np.maximum(np.abs(scores.mean(axis=0)) / least, scores.max(axis=0) / max(errors, _STANDS_OUT))
             best[np.arange(len(features)), features] = 0
-            for number in np.flatnonzero(best.max(axis=1) > least):
-                for source in np.argsort(-best[number])[:2].tolist():
-                    if best[number, source] > least and source != streams.target:
-                        yield Pair(features[number], source, row=_standing_out(scores[:, number, source]))
+            for number in np.flatnonzero(best.max(axis=1) > 1):
+                for source in np.argsort(-best[number])[:most].tolist():
+                    if best[number, source] > 1:
+                        segments = scores[:, number, source]
+                        row = _standing_out(segments) if most > 1 and segments.max() > _STANDS_OUT else None
+                        yield Pair(features[number], source, row=row)
 
 
-def _judge(streams: Streams, feature: int, source: int, regression: Regression) -> Culprit | None:
+def _judge(streams: Streams, feature: int, source: int, regression: Regression) -> LookAhead | None:
     is_label, offsets = source == streams.target, regression.offsets
     known = -1 if is_label else 0
     if not regression.solvable or regression.fit(known, rounds=1).error < 1.2 * regression.fit(rounds=1).error:
@@ -171,6 +175,9 @@ def _judge(streams: Streams, feature: int, source: int, regression: Regression) 
     # Any other shape is as well explained by a source that is late.
     if not (centred or forward or is_label or ends_early(streams, feature, source, reach)):
         return None
+    # Smoothing can be undone, so a reading is also a filter of what was smoothed from it.
+    if len(weights) > 2 and not forward and streams.smoothness[source] > streams.smoothness[feature] + 0.1:
+        return None
     # A smooth source may itself sum up a trailing window, and then nearly gives any other summary of it.
     if (
         reach < 1
@@ -178,19 +185,19 @@ def _judge(streams: Streams, feature: int, source: int, regression: Regression) 
         or not reads_ahead(streams, feature, source, reach)
     ):
         return None
-    mechanism, formula = _formula(name, offsets[used], weights, centred)
-    formula = formula.replace("the change", "the relative change", regression.relative)
+    mechanism, formula = _formula(name, offsets[used], weights, centred, regression.relative)
     return streams.culprit(feature, mechanism, formula + streams.per_key, source, row, proven=proven)
 
 
-def _formula(name: str, offsets: Array, weights: Array, centred: bool) -> tuple[str, str]:
+def _formula(name: str, offsets: Array, weights: Array, centred: bool, relative: bool) -> tuple[str, str]:
     """The mechanism, and the words for a filter with these weights."""
     first, last = int(offsets[0]), int(offsets[-1])
     later = f"{name} from {count(last, 'row')} later"
     if len(weights) == 1:
         return "lead", later
     if len(weights) == 2 and first == 0 and abs(weights.sum()) < _NEGLIGIBLE * abs(weights[0]):
-        return "lead", f"the change from now to {later}" if weights[1] > 0 else f"the present value less {later}"
+        change = f"the {'relative ' * relative}change from now to {later}"
+        return "lead", change if weights[1] > 0 else f"the present value less {later}"
     if len(weights) == last - first + 1 and np.ptp(weights) < 5 * _NEGLIGIBLE * abs(weights[0]):
         return window_formula("sum" if abs(weights[0] - 1) < _NEGLIGIBLE else "mean", name, first, last)
     kind = "a centred filter" if centred else "a filter"
@@ -204,8 +211,6 @@ def window_formula(statistic: str, name: str, first: int, last: int) -> tuple[st
     elif first < 0:
         mechanism, span = "centred_window", f"a centred window of {last - first + 1:,} rows"
     else:
-        mechanism, span = (
-            "forward_window",
-            f"{'this and ' * (first == 0)}the next {count(last + 1 - max(first, 1), 'row')}",
-        )
+        rows = count(last + 1 - max(first, 1), "row")
+        mechanism, span = "forward_window", f"the next {rows}" if first else f"this and the next {rows}"
     return mechanism, f"the {statistic} of {name} over {span}"

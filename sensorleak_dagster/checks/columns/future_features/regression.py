@@ -1,6 +1,7 @@
 """The least-squares fit of a column on the rows around it in another: a linear filter, in any unit."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from sensorleak_dagster.checks.columns.future_features.streams import Streams, s
 from sensorleak_dagster.stats.arrays import Array
 
 # How many rows either side are tried, the most first. Short or broken streams afford fewer.
-_REACHES = (32, 12, 4, 1)
+_REACHES = (32, 12, 4)
 _ROWS_PER_WEIGHT, _MOST_ROWS = 3, 500
 # Sentinels, and windows that lost a row, spoil up to this share of the rows in which the column moves.
 _SPOILED = 0.1
@@ -54,19 +55,16 @@ class Regression:
             filled = np.convolve(filled, np.full(spacing, 1 / spacing))[spacing // 2 :][: len(raw)]
         usable = rows & ~np.isnan(own + earlier)
         # Windows with a gap or a lost row are used only if there are too few others.
-        for strict, reach in [
-            (strict, reach) for reaches in ((32, 12, 4), (1,)) for strict in (True, False) for reach in reaches
-        ]:
-            near = spacing * np.arange(-reach, reach + 1)
-            self.offsets = np.unique(
-                [*near, *(offset + step for offset in also for step in (-1, 0, 1) if offset + step <= max(also))]
-            )
+        moves = usable & (np.abs(own - earlier) > streams.precision.noise[column])
+        far = [offset + step for offset in also for step in (-1, 0, 1) if offset + step <= max(also)]
+        for strict, reach in (*product((True, False), _REACHES), (True, 1), (False, 1)):
+            self.offsets = np.unique([*range(-reach * spacing, reach * spacing + 1, spacing), *far])
             first, last = self.offsets[[0, -1]]
             inside = (streams.row + first >= streams.first) & (streams.row + last < streams.end)
             chosen = usable & (streams.unbroken(first, last, gaps) if strict else inside)
-            if chosen.sum() >= max(_ROWS_PER_WEIGHT * spacing * len(self.offsets), usable.sum() / 10):
+            enough = chosen.sum() >= _ROWS_PER_WEIGHT * spacing * len(self.offsets)
+            if enough and np.sum(chosen & moves) >= min(moves.sum() / 3, 200):
                 break
-        moves = np.abs(own - earlier) > streams.precision.noise[column]
         at = spread(np.flatnonzero(chosen & moves), _MOST_ROWS)
         # Rows at rest pin the weights too, where the source moves within reach of them.
         stirred = chosen & ~moves & ~streams.unbroken(first, last, streams.differs[:, source])

@@ -5,14 +5,14 @@ that this suggests are compared in full.
 """
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
 
 from sensorleak_dagster.checks.columns.future_features.direction import ends_early, reads_ahead
 from sensorleak_dagster.checks.columns.future_features.filters import window_formula
-from sensorleak_dagster.checks.columns.future_features.streams import Streams, spread
-from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.checks.columns.future_features.streams import LookAhead, Streams, spread
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.evidence import MECHANISMS, evidence_of_hits, least_evidence
 
@@ -28,7 +28,7 @@ _LOOKUPS, _PROBES = 12, 20
 _DEVIATION_ERROR = 1e-5
 
 
-def rolling(streams: Streams) -> Iterator[Culprit]:
+def rolling(streams: Streams) -> Iterator[LookAhead]:
     widths = [width for width in _WIDTHS if width <= (streams.end - streams.first).max()]
     widths = widths[: max(len(_USUAL), _MOST_WINDOWS // len(streams.columns))]
     every = [
@@ -39,8 +39,11 @@ def rolling(streams: Streams) -> Iterator[Culprit]:
     first, last = np.array(list(dict.fromkeys(every))).T
     settled = set()
     resting = list(_resting(streams))
-    for feature, source in dict.fromkeys([*_looked_up(streams, first, last, extremes=bool(resting)), *resting]):
-        if feature in settled or not (best := _best_window(streams, feature, source, first, last)):
+    looked_up = list(_looked_up(streams, first, last, extremes=bool(resting)))
+    for feature, source in dict.fromkeys([*looked_up, *resting]):
+        # Medians are only sought in windows of up to a year of days, as each pair costs time.
+        tried = last - first < 365 if (feature, source) not in looked_up else slice(None)
+        if feature in settled or not (best := _best_window(streams, feature, source, first[tried], last[tried])):
             continue
         statistic, start, stop = best
         if (stop > 0 or source == streams.target) and (row := _proof(streams, feature, source, *best)) is not None:
@@ -103,7 +106,8 @@ def _looked_up(streams: Streams, first: Array, last: Array, *, extremes: bool) -
         if len(sources := suggested.setdefault(vote // candidates, {})) < 3:
             ahead = last[vote // columns % len(first)] > 0
             sources.setdefault(vote % columns, ahead or vote % columns == streams.target)
-    return ((feature, source) for feature, each in suggested.items() for source, suspect in each.items() if suspect)
+    # Sources that fit worse than a trailing window need no closer look.
+    return ((feature, source) for feature, each in suggested.items() for source in takewhile(each.get, each))
 
 
 def _resting(streams: Streams) -> Iterator[tuple[int, int]]:
@@ -117,7 +121,7 @@ def _resting(streams: Streams) -> Iterator[tuple[int, int]]:
         close *= (
             (low <= low[feature] + slack[feature]) & (high >= high[feature] - slack[feature]) & (near < near[feature])
         )
-        yield from ((feature, source) for source in np.argsort(-close)[:3].tolist() if close[source] > 0.1)
+        yield from ((feature, source) for source in np.argsort(-close)[:2].tolist() if close[source] > 0.1)
 
 
 def _slacks(streams: Streams, feature: int, source: int, width: float) -> list[float]:

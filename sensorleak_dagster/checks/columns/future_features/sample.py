@@ -1,6 +1,7 @@
 """Which rows are examined, and by which keys they are put into streams."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -14,10 +15,19 @@ from sensorleak_dagster.dataset.sampling import collect_sample
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.dataset.stretches import CLOSES, OPENS, STRETCH, stretches
 from sensorleak_dagster.inputs.tables import ROW
+from sensorleak_dagster.stats.arrays import Array
 
 MOST_VALUES, _MOST_VALUES_OF_WHOLE_STREAMS, _LEAST_ROWS = 400_000, 25_000_000, 500
 _SHORTEST_STRETCH, _FEWEST_STRETCHES = 300, 6
 _PROBES = 32
+
+
+class Key(NamedTuple):
+    """Columns that group rows. If `sequential`, shifts may have run along them. `features` are the ones to examine."""
+
+    columns: tuple[str, ...]
+    sequential: bool
+    features: Array
 
 
 def scalar_features(splits: Splits) -> list[str]:
@@ -65,7 +75,7 @@ def as_streams(splits: Splits, key: Sequence[str], rows: pl.DataFrame, columns: 
     time, partition, opens, closes = (
         rows[name].to_numpy() for name in (splits.times(str(splits.policy.time))[1][0], PARTITION, OPENS, CLOSES)
     )
-    named = set(scalar_features(splits)) - set(key)
+    named = set(scalar_features(splits))
     features = np.flatnonzero([column in named for column in columns])
     return Streams(splits, tuple(key), columns, features, values, time, partition, starts, opens, closes)
 
@@ -90,14 +100,13 @@ def declared_keys(splits: Splits) -> list[tuple[str, ...]]:
     )
 
 
-def undeclared_keys(streams: Streams) -> dict[tuple[str, ...], bool]:
-    """The features that rows may have been grouped by, each with whether it may also name streams.
+def undeclared_keys(streams: Streams) -> Iterator[Key]:
+    """The features that rows may have been grouped by.
 
-    Such a feature tells rows of equal time apart, or else makes some other feature steadier than time order does.
+    Such a feature tells rows of equal time apart, or else makes some other features steadier than time order does.
     """
-    splits, keys = streams.splits, dict[tuple[str, ...], bool]()
+    splits, shares_times = streams.splits, np.mean(np.diff(streams.time) == 0) > 0.3
     dtypes = splits.dtypes(*(streams.columns[feature] for feature in streams.features))
-    shares_times = np.mean(np.diff(streams.time) == 0) > 0.3
     for column, (name, dtype) in zip(streams.features, dtypes.items(), strict=True):
         if not (is_text := dtype == nw.String) and not (dtype.is_integer() and not splits.policy.stream_columns):
             continue
@@ -106,12 +115,15 @@ def undeclared_keys(streams: Streams) -> dict[tuple[str, ...], bool]:
         rows, following = order[:-1][same], order[1:][same]
         if not 0.1 * len(order) <= len(rows) < len(order) - 1:
             continue
-        returns = spread(np.flatnonzero(following > rows + 1), _PROBES)
-        here = streams.values[rows[returns]]
-        along, across = (np.abs(streams.values[to[returns]] - here) for to in (following, rows + 1))
-        steadier = np.sum(along < across if is_text else (along == 0) & (across > 0), axis=0) >= 0.75 * len(returns)
-        steadier[column] = False
-        parts_times = shares_times and np.mean(streams.time[following] == streams.time[rows]) < 0.01
-        if parts_times or (steadier.any() and (is_text or len(returns))):
-            keys[name,] = bool(parts_times or (is_text and (streams.time[following] != streams.time[rows]).all()))
-    return keys
+        returns = np.flatnonzero(following > rows + 1)
+        probes, others = spread(returns, _PROBES), streams.features[streams.features != column]
+        along, across = (
+            np.abs(streams.values[to[probes]] - streams.values[rows[probes]]) for to in (following, rows + 1)
+        )
+        steadier = np.sum(along < across if is_text else (along == 0) & (across > 0), axis=0) >= 0.75 * len(probes)
+        distinct_times = np.mean(streams.time[following] == streams.time[rows]) < 0.01
+        if shares_times and distinct_times:
+            yield Key((name,), True, others)
+        elif steadier[others].any() and (is_text or len(returns)):
+            # Where a key seldom changes, a shift along it shows in time order too.
+            yield Key((name,), is_text and distinct_times and 5 * len(returns) > len(rows), others[steadier[others]])

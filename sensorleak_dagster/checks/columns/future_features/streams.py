@@ -19,6 +19,15 @@ LONGEST_SHIFT = 1_500
 _CHART_ROWS = 60
 
 
+@dataclass(frozen=True, kw_only=True)
+class LookAhead(Culprit):
+    """`feature` and `source` number the columns of the `Streams` in which it was found."""
+
+    feature: int
+    source: int
+    reads_labels: bool
+
+
 @dataclass(eq=False)
 class Streams:
     """Stretches of the streams that `key` tells apart, one after another. Any column may be a feature's source.
@@ -132,13 +141,14 @@ class Streams:
 
     def culprit(
         self, feature: int, mechanism: str, formula: str, source: int, row: int, *, proven: bool = True
-    ) -> Culprit:
+    ) -> LookAhead:
         """`formula` completes "The column is …". The chart shows the rows around `row`."""
         name, chart = self.columns[feature], partial(self._chart, feature, source, row)
-        if name in self.windows:
-            description = f"{{has}} {quote(name)}, which is {formula}"
-            return Culprit(self.windows[name][-1], mechanism, description, chart, proven=proven)
-        return Culprit(name, mechanism, f"{{is}} {formula}", chart, proven=proven)
+        words = f"{{has}} {quote(name)}, which is {formula}" if name in self.windows else f"{{is}} {formula}"
+        column, of_labels = self.windows.get(name, [name])[-1], source == self.target
+        return LookAhead(
+            column, mechanism, words, chart, proven=proven, feature=feature, source=source, reads_labels=of_labels
+        )
 
     def _chart(self, feature: int, source: int, row: int) -> Plot:
         rows = np.arange(max(self.first[row], row - _CHART_ROWS), min(self.end[row], row + _CHART_ROWS))

@@ -3,15 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 
 from sensorleak_dagster.checks.columns.future_features.direction import is_trailing_mean, lags, stated_lag
 from sensorleak_dagster.checks.columns.future_features.sample import declared_keys, streams_of
-from sensorleak_dagster.checks.columns.future_features.streams import Streams, spread
-from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.checks.columns.future_features.streams import LookAhead, Streams, spread
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.evidence import MECHANISMS, evidence_of_hits, least_evidence, tie_chance
 from sensorleak_dagster.wording import quote
@@ -34,7 +33,7 @@ def steady_features(streams: Streams) -> Array:
     return streams.features[moves[streams.features] < 0.9 * np.count_nonzero(~streams.starts)]
 
 
-def summaries(streams: Streams) -> Iterator[Culprit]:
+def summaries(streams: Streams) -> Iterator[LookAhead]:
     values, changes, steady = streams.values, streams.differs, steady_features(streams)
     periods = [_Groups(streams, starts, words) for words, starts in _period_starts(streams).items()]
     tried = len(steady) * len(streams.columns)
@@ -104,16 +103,21 @@ class _Groups:
         return first[chosen], end[chosen]
 
     @cached_property
-    def whole(self) -> dict[str, Array]:
-        return _statistics(self.streams.values, *self.bounds)
+    def uneven(self) -> bool:
+        """Whether these are runs of varying length. Bars and shifts have one length."""
+        lengths = np.diff(np.flatnonzero(self.starts))
+        return self.period is None and not np.mean(lengths == max(np.median(lengths), 2)) >= _MOST
 
-    def ties(self, column: int, values: Array) -> tuple[Array, Array]:
-        """How many rows of each group lie below that group's one of `values`, and how many equal it."""
-        gaps = [self.streams.values[a:b, column] - value for a, b, value in zip(*self.bounds, values, strict=True)]
-        slack = self.streams.precision.slack[column]
-        return np.array([np.sum(each < -slack) for each in gaps]), np.array(
-            [np.sum(abs(each) <= slack) for each in gaps]
-        )
+    @cached_property
+    def whole(self) -> dict[str, Array]:
+        return _statistics(self.streams.values, *self.bounds, median=not self.uneven)
+
+    def ties(self, column: int, values: Array) -> Array:
+        """How many rows of each group equal that group's one of `values`."""
+        first, end = self.bounds
+        group = np.repeat(np.arange(len(first)), end - first)
+        gaps = self.streams.values[_rows(first, end), column] - values[group]
+        return np.bincount(group, np.abs(gaps) <= self.streams.precision.slack[column])
 
     def words(self) -> str:
         period = "run of equal values" if self.period is None else self.period
@@ -121,23 +125,28 @@ class _Groups:
         return f"per {per}" if per else "over the whole table"
 
 
-def _statistics(values: Array, first: Array, end: Array) -> dict[str, Array]:
+def _rows(first: Array, end: Array) -> Array:
+    sizes = end - first
+    return np.repeat(end - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
+
+
+def _statistics(values: Array, first: Array, end: Array, *, median: bool) -> dict[str, Array]:
     """Each statistic of each column in each span of rows."""
     sizes = end - first
     starts = np.cumsum(sizes) - sizes
     if sizes.sum() < len(values) or (first != starts).any():
-        values = values[np.repeat(first - starts, sizes) + np.arange(sizes.sum())]
+        values = values[_rows(first, end)]
     low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
     present = ~np.isnan(values)
     above = np.where(present, values - np.nan_to_num(low[0]), 0)
     number, total = np.add.reduceat(present, starts, dtype=int), np.add.reduceat(above, starts)
     squares = np.add.reduceat(np.square(above, out=above), starts) - total**2 / number
     mean = total / number + np.nan_to_num(low[0])
-    median = np.empty(mean.shape)
-    for size in np.unique(sizes):
+    medians = np.full(mean.shape, np.nan)
+    for size in np.unique(sizes) if median else ():
         alike = np.flatnonzero(sizes == size)
         ordered, middle = np.sort(values[starts[alike, None] + np.arange(size)], axis=1), number[alike, None]
-        median[alike] = (
+        medians[alike] = (
             sum(np.take_along_axis(ordered, at, axis=1)[:, 0] for at in ((middle - 1) // 2, middle // 2)) / 2
         )
     return {
@@ -145,14 +154,14 @@ def _statistics(values: Array, first: Array, end: Array) -> dict[str, Array]:
         "mean": mean,
         "maximum": high,
         "minimum": low,
-        "median": median,
+        "median": medians,
         "last value": values[starts + sizes - 1],
         "standard deviation": np.sqrt(np.maximum(squares, 0) / (number - 1)),
         "count": number,
     }
 
 
-def _summary(groups: _Groups, feature: int, tried: int) -> Culprit | None:
+def _summary(groups: _Groups, feature: int, tried: int) -> LookAhead | None:
     streams, (first, end) = groups.streams, groups.bounds
     values = streams.values[first, feature]
     if np.isnan(values).all():
@@ -160,9 +169,7 @@ def _summary(groups: _Groups, feature: int, tried: int) -> Culprit | None:
     loosest = streams.precision.slack[feature] + streams.precision.slack * np.sqrt(end - first)[:, None]
     least = max(1, np.sum(~np.isnan(values)) * (_MOST if groups.period is None else 0.1))
     # A value that merely rests for some rows is often an extreme or a step of a column derived from it. Bars are even.
-    lengths = np.diff(np.flatnonzero(groups.starts))
-    uneven = groups.period is None and not np.mean(lengths == np.median(end - first)) >= _MOST
-    for name in ("sum", "mean") if uneven else groups.whole:
+    for name in ("sum", "mean") if groups.uneven else groups.whole:
         hits = (np.abs(groups.whole[name] - values[:, None]) <= loosest).sum(axis=0)
         hits[feature] = 0 if name != "count" else hits[feature]
         # A total of three rows cannot show a one-in-ten-thousand coincidence.
@@ -184,18 +191,21 @@ def _is_summary(groups: _Groups, feature: int, source: int, name: str, least: fl
     slack = streams.slack(feature, source) * (np.sqrt(own["count"]) if name == "sum" else 1)
     matches, known = np.abs(own[name] - values) <= slack, ~np.isnan(values)
     share = matches[known].mean()
-    # An honest encoder takes the train rows alone, and so fits the groups that have no others.
-    train = np.where(np.isin(streams.partition, streams.splits.pairs[0].train), column, np.nan)
-    if not groups.period and np.sum(np.abs(_statistics(train, first, end)[name] - values) <= slack) >= matches.sum():
-        return False
     # Any smoothing of a sensor that rests equals it there, so runs must also match where the sensor moves.
     if groups.period is None and not matches[known & (own["minimum"] < own["maximum"])].mean() >= _MOST:
         return False
-    ticks = np.flatnonzero(np.diff(streams.time) != 0) + 1
-    at_first = _statistics(column, first, ticks[np.searchsorted(ticks, first, "right")])
-    informative = matches & ~(np.abs(at_first[name] - values) <= slack)
     # Groups that are alike, such as months of 31 days, match each other's summaries too.
     alike = ((np.abs(own[name] - values[:, None]) <= slack).sum(axis=1) - matches) / max(len(values) - 1, 1)
+    if not (matches & (alike <= 0.25)).any():
+        return False
+    statistics = partial(_statistics, median=name == "median")
+    # An honest encoder takes the train rows alone, and so fits the groups that have no others.
+    train = np.where(np.isin(streams.partition, streams.splits.pairs[0].train), column, np.nan)
+    if not groups.period and np.sum(np.abs(statistics(train, first, end)[name] - values) <= slack) >= matches.sum():
+        return False
+    ticks = np.flatnonzero(np.diff(streams.time) != 0) + 1
+    at_first = statistics(column, first, ticks[np.searchsorted(ticks, first, "right")])
+    informative = matches & ~(np.abs(at_first[name] - values) <= slack)
     chances = np.maximum(_chances(groups, feature, source, name, own, slack), alike)[informative]
     chances = chances[chances <= (0.25 if share >= _MOST else 0 if name in _PICKED else share / 20)]
     if share >= _MOST and 4 * len(chances) < informative.sum():
@@ -235,7 +245,7 @@ def _chances(
     plain = np.any([np.abs(own[name] - own[extreme]) <= slack for extreme in ("minimum", "maximum")], axis=0)
     if name in _PICKED:
         # A rated capacity or a lagging copy holds its value.
-        held = groups.ties(source, own[name])[1]
+        held = groups.ties(source, own[name])
         limit = (held > 1) & (3 * held > rows) if groups.period != "" else np.mean(held > 1) > 0.5
         plain = limit | (plain & (name in ("median", "last value")))
         return np.where(plain, 1, np.maximum(2 * slack, max(step, streams.precision.step[feature])) / deviation / 2)
@@ -251,41 +261,38 @@ def _chances(
     return np.where(plain, 1, np.maximum(2 * slack / scale, step / rows) * np.sqrt(rows / (2 * math.pi)) / deviation)
 
 
-def _scalings(groups: _Groups) -> Iterator[Culprit]:
+def _scalings(groups: _Groups) -> Iterator[LookAhead]:
     """Features with one statistic that is exactly 0 or 1 in every group, though the groups' values differ."""
     streams, (first, end), whole = groups.streams, groups.bounds, groups.whole
     spreads, rows = whole["standard deviation"], whole["count"]
+    least = least_evidence(MECHANISMS * len(streams.features) * len(_SCALINGS))
     for name, value in _SCALINGS:
         slack = (streams.precision.slack + streams.precision.noise) * (np.sqrt(rows) if name == "sum" else 1)
-        matches = np.abs(whole[name] - value) <= slack
-        for feature in streams.features[(matches.sum(axis=0) >= _MOST * (spreads > 0).sum(axis=0))[streams.features]]:
-            # What the first row already holds is known in time: a change from rest, or a share of the first reading.
-            hits = (
-                matches[:, feature] & (spreads[:, feature] > 0) & (np.abs(streams.values[first, feature] - value) > 0)
-            )
-            if hits.sum() < 3:
-                continue
+        matches = (np.abs(whole[name] - value) <= slack) & (spreads > 0)
+        common = matches.sum(axis=0) >= _MOST * (spreads > 0).sum(axis=0)
+        # What the first row already holds is known in time: a change from rest, or a share of the first reading.
+        matches &= np.abs(streams.values[first] - value) > slack
+        for feature in streams.features[(common & (2 * matches.sum(axis=0) >= len(first)))[streams.features]]:
             # A limit is held for many rows, and a scaled extreme or median by one or two.
-            hits &= groups.ties(feature, np.full(len(first), value))[1] <= 2 + rows[:, feature] / 20 * (
-                name == "median"
-            )
-            ageing = (
-                np.corrcoef(streams.time[a:b], streams.values[a:b, feature]) for a, b in zip(first, end, strict=True)
-            )
-            is_age = groups.period == "" and np.median([abs(each[0, 1]) for each in ageing]) > 0.999
+            few = 2 + rows[:, feature] / 20 * (name == "median")
+            hits = matches[:, feature] & (groups.ties(feature, np.full(len(first), value)) <= few)
+            if 2 * hits.sum() < len(first):
+                continue
+            spans = [(streams.time[a:b], streams.values[a:b, feature]) for a, b in zip(first, end, strict=True)]
+            is_age = groups.period == "" and np.median([abs(np.corrcoef(*span)[0, 1]) for span in spans]) > 0.999
             step = max(2 * streams.precision.slack[feature], streams.precision.grid(feature))
             # A sensor that seldom reaches its limit does so just once in about a third of the groups.
             chances = np.maximum(step / spreads[hits, feature], (name in _PICKED and not is_age) / 3)
             # The groups of a cycle or a countdown are made of the same values.
-            values = np.concatenate([np.unique(streams.values[a:b, feature]) for a, b in zip(first, end, strict=True)])
+            values = np.concatenate([np.unique(values) for _, values in spans])
             shared = 2 * len(np.unique(values.round(9))) < len(values)
             shared &= name in _PICKED or tie_chance(spreads[:, feature].round(9)) > 0.2
-            tried = MECHANISMS * len(streams.features) * len(_SCALINGS)
-            if shared or 2 * hits.sum() < len(first) or evidence_of_hits(chances, len(first)) < least_evidence(tried):
+            if shared or evidence_of_hits(chances, len(first)) < least:
                 continue
             if is_age:
                 formula = f"the time or age as a share of the whole life {groups.words()}, which tells when that ends"
                 yield streams.culprit(feature, "share_of_life", formula, feature, int(end[0] - 1))
             elif name != "minimum":
                 formula = f"{'scaled by' if value else 'centred on'} the {name} {groups.words()}, later rows included"
-                yield streams.culprit(feature, "own_scaling", formula, feature, int(first[-1]))
+                mechanism = "period_scaling" if groups.period else "entity_scaling"
+                yield streams.culprit(feature, mechanism, formula, feature, int(first[-1]))

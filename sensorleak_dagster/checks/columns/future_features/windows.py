@@ -9,8 +9,7 @@ import numpy as np
 from sensorleak_dagster.checks.columns.future_features.direction import lags, stated_lag
 from sensorleak_dagster.checks.columns.future_features.filters import filters
 from sensorleak_dagster.checks.columns.future_features.sample import MOST_VALUES, as_streams, draw, rows_of, sources
-from sensorleak_dagster.checks.columns.future_features.streams import Streams, spread
-from sensorleak_dagster.checks.culprits import Culprit
+from sensorleak_dagster.checks.columns.future_features.streams import LookAhead, Streams, spread
 from sensorleak_dagster.dataset.raw_windows import (
     SHORTEST_RUN,
     channel_label,
@@ -28,7 +27,7 @@ _STEPS = 32
 Channels = dict[str, tuple[Sequence[str], Array]]
 
 
-def windows(splits: Splits) -> Iterator[Culprit]:
+def windows(splits: Splits) -> Iterator[LookAhead]:
     if not (found := window_columns(splits)):
         return
     key, packed = splits.policy.stream_columns, dict.fromkeys(column for columns in found for column in columns)
@@ -50,7 +49,7 @@ def windows(splits: Splits) -> Iterator[Culprit]:
             yield from _into_later_rows(table, group, length)
 
 
-def _along_the_steps(table: Streams, group: Channels) -> Iterator[Culprit]:
+def _along_the_steps(table: Streams, group: Channels) -> Iterator[LookAhead]:
     """Each window as a stream of its own, with its channels as the columns."""
     arrays, length = [channel for _, channel in group.values()], next(iter(group.values()))[1].shape[1]
     rows = spread(table.row, max(_MOST_VALUES // (length * len(group)), 4))
@@ -59,9 +58,9 @@ def _along_the_steps(table: Streams, group: Channels) -> Iterator[Culprit]:
     owners = {label: columns for label, (columns, _) in group.items()}
     partition, features = table.partition[rows].repeat(length), np.arange(len(group))
     steps = Streams(table.splits, (), list(group), features, values, step, partition, step == 0, ends, ends, owners)
-    for culprit, feature, source in filters(steps, set()):
+    for culprit in filters(steps, set()):
         # A filter that ran within each window cannot have read past its last step.
-        known, last = np.nan_to_num(arrays[source][:, -_STEPS:]), np.nan_to_num(arrays[feature][:, -1])
+        known, last = np.nan_to_num(arrays[culprit.source][:, -_STEPS:]), np.nan_to_num(arrays[culprit.feature][:, -1])
         design = np.column_stack([known, np.ones(len(last))])
         errors = last - design @ np.linalg.lstsq(design, last, rcond=None)[0]
         within = len(last) > 2 * _STEPS and errors.std() < 0.02 * np.std(np.diff(known))
@@ -69,7 +68,7 @@ def _along_the_steps(table: Streams, group: Channels) -> Iterator[Culprit]:
         yield replace(culprit, description=f"{culprit.description}, {where}", proven=culprit.proven and not within)
 
 
-def _into_later_rows(table: Streams, group: Channels, length: int) -> Iterator[Culprit]:
+def _into_later_rows(table: Streams, group: Channels, length: int) -> Iterator[LookAhead]:
     """The two ends of each channel as columns beside the table's own."""
     ends = {
         f"{label} at its {end} step": (columns, channel[:, at])
@@ -81,12 +80,11 @@ def _into_later_rows(table: Streams, group: Channels, length: int) -> Iterator[C
     owners = {label: columns for label, (columns, _) in ends.items()}
     columns = [*table.columns, *ends]
     both = replace(table, columns=columns, features=features, values=np.asfortranarray(values), windows=owners)
-    yield from (culprit for culprit, _, _ in filters(both, {label for label in ends if len(owners[label]) > 1}))
+    yield from filters(both, {label for label in ends if len(owners[label]) > 1})
     # A window that is centred on its row, or starts there. The reading beside it could also be a lag, so this warns.
     for feature in features[::2].tolist() if not table.splits.policy.window_end else ():
-        for source in np.flatnonzero(
-            both.correlations(feature)[1][: len(table.columns), 1:].max(axis=1) > 0.5
-        ).tolist():
+        agreement = both.correlations(feature)[1][: len(table.columns), 1:].max(axis=1)
+        for source in np.flatnonzero(agreement > 0.5).tolist():
             behind = lags(both, source)
             is_present = not stated_lag(both, source) and min(behind, default=0) >= len(table.columns)
             if is_present and (length - 1) // 2 <= behind.get(feature, -1) <= length:
