@@ -1,5 +1,6 @@
 """Copies of a value in which some rows are altered or removed."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -70,16 +71,27 @@ def _with_columns(table: Any, new: Mapping[Any, Array], mask: Array) -> Any:
         table = table.copy()
         for name, values in cells.items():
             column = table[name].array.copy()
-            column[mask] = values.astype(table[name].dtype).array
+            column[mask] = (
+                _within(values, getattr(column.dtype, "numpy_dtype", column.dtype)).astype(column.dtype).array
+            )
             table[name] = pd.Series(column, table.index, table[name].dtype)
         return table
     frame = pl.DataFrame(table)
     order = np.where(mask, len(mask) + np.cumsum(mask) - 1, np.arange(len(mask)))
     frame = frame.with_columns(
-        pl.concat([frame[name], pl.from_pandas(values).cast(frame[name].dtype)]).gather(order)
+        pl.concat([frame[name], pl.from_pandas(_within(values, frame[name].dtype)).cast(frame[name].dtype)]).gather(
+            order
+        )
         for name, values in cells.items()
     )
     return frame if isinstance(table, pl.DataFrame) else frame.to_arrow().cast(table.schema)
+
+
+def _within(values: "pd.Series[Any]", dtype: object) -> "pd.Series[Any]":
+    """Whole numbers with nulls were altered as floats, and may have left their type's range."""
+    if values.dtype.kind != "f" or not re.fullmatch(r"u?int(8|16|32|64)", name := str(dtype).lower()):
+        return values
+    return values.clip(np.iinfo(name).min, min(np.iinfo(name).max, 2**53))
 
 
 def _altered(values: Array, mask: Array, style: Style, random: np.random.Generator) -> Array:
@@ -111,7 +123,10 @@ def _altered(values: Array, mask: Array, style: Style, random: np.random.Generat
         sizes = np.broadcast_to(random.uniform(1, 3, (2, 1, *values.shape[1:])), (2, *values.shape))[:, cells]
         middle, reach = float(np.median(known)), float(known.max()) - float(known.min()) or 1.0
         moved = middle + (random.choice(known, cells.sum()) - middle) * sizes[0]
-        moved += (1 if style == "up" else -1) * reach * sizes[1]
+        # Steps may sort by a counter, so one that rises must not fall.
+        rises = values.ndim == 1 and (known[1:] > known[:-1]).mean() > 0.95
+        moved += (1 if style == "up" or rises else -1) * reach * sizes[1]
+        moved = np.maximum(moved, known.max()) if rises else moved
         limits = np.finfo(values.dtype) if kind == "f" else np.iinfo(values.dtype)
         new[cells] = np.clip(moved if kind == "f" and (known % 1).any() else moved.round(), limits.min, limits.max)
     return new

@@ -1,6 +1,6 @@
 """What a replay saw, as a finding with its picture."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
@@ -14,8 +14,9 @@ from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.finding import Coverage, Cure, Finding
 from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.replay.baseline import FUTURE, HELDOUT, HORIZON, LAST, OWN_TARGET, ROWS, Move
 from sensorleak_dagster.replay.blocks import TIME, stem
-from sensorleak_dagster.replay.engine import FUTURE, HELDOUT, HORIZON, LAST, OWN_TARGET, ROWS, Move, Replay
+from sensorleak_dagster.replay.engine import Replay
 from sensorleak_dagster.replay.matching import streams_of
 from sensorleak_dagster.verdict import judge
 from sensorleak_dagster.wording import count, duration, listing, quote, verb
@@ -82,7 +83,7 @@ def outcome_of(replay: Replay) -> Outcome:
             worst[move.name, move.rule, move.column] = move
     first = [move for move in worst.values() if move.name == leaks[0].name]
     sentences = [_sentence([move for move in first if move.rule == rule]) for rule in _WORDS]
-    if others := list(dict.fromkeys(move.name for move in leaks))[1:]:
+    if others := _apart_from_first([move.name for move in leaks], pipeline.parents):
         sentences.append(f"{listing(others)} {verb(len(others), 'leaks', 'leak')} too.")
     coverage = _coverage(replay)
     if not leaks and not replay.doubts:
@@ -120,6 +121,14 @@ def outcome_of(replay: Replay) -> Outcome:
     ]
     held = sum(int(mask.sum()) for mask in replay.held.values()) if replay.is_split else 0
     return Outcome(seen, coverage, held, evidence, _picture(first, replay))
+
+
+def _apart_from_first(names: Sequence[str], parents: Mapping[str, Sequence[str]]) -> list[str]:
+    """Those that are not made from the first, and so have a leak of their own."""
+    tainted = set(names[:1])
+    for name, inputs in parents.items():
+        tainted |= set() if tainted.isdisjoint(inputs) else {name}
+    return [name for name in dict.fromkeys(names) if name not in tainted]
 
 
 def _coverage(replay: Replay) -> Coverage:

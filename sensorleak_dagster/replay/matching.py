@@ -114,6 +114,20 @@ def has_repeated_keys(block: Block) -> bool:
     return bool(block.keys) and _keys(block, block.keys).drop_nulls().is_duplicated().any()
 
 
+def names_groups(block: Block, column: str, streams: Array) -> bool:
+    """Whether a column is an id that the policy does not name. Altering it would put rows into other groups."""
+    values = block.values(column)
+    if values.ndim > 1 or np.isnan(values).all() or np.nan_to_num(values % 1).any():
+        return False
+    table = pd.DataFrame({"value": values, "stream": streams, "time": block.keys.get(TIME, np.arange(block.rows))})
+    groups, pairs = table["value"].nunique(), table[["value", "stream"]].drop_duplicates()
+    if not 1 < groups <= block.rows / 5:
+        return False
+    in_one_run = (values[1:] != values[:-1]).sum() < groups
+    parts_times = table.duplicated(["stream", "time"]).mean() > 0.3 and table.duplicated().mean() < 0.02
+    return bool(in_one_run or parts_times or pairs["stream"].is_unique)
+
+
 def streams_of(block: Block, ids: Sequence[str]) -> Array:
     """One number for each stream."""
     keys = (np.nan_to_num(block.keys[name]) for name in ids if name in block.keys)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from sensorleak_dagster.dataset.layout import USUAL_LABELS, arrange
 from sensorleak_dagster.dataset.sides import column_and_label
@@ -64,11 +65,21 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         self.parents = {name: step.inputs for step in self.steps for name in step.outputs}
+        self.span: tuple[float, ...] = ()
         self.makes_splits = bool(self.splits) and self.splits.keys() <= self.parents.keys()
 
-    def prepare(self) -> None:
+    def prepare(self) -> Run:
+        """Read the sources and the stored splits. Gives the sources, each row with its side where that is known."""
         self.reader = Reader(self.policy, self._side_numbers())
+        run = self.start(self.sources)
+        blocks = run.of(self.sources).values()
+        if times := [block.keys[TIME] for block in blocks if TIME in block.keys and block.rows]:
+            first, last = min(map(np.nanmin, times)), max(map(np.nanmax, times))
+            self.span = (2 * first - last, 2 * last - first)
         self.known = [block for name, value in self.stored.items() for block in self._read(name, value).values()]
+        for block in blocks:
+            block.sides = block.sides if block.labelled else sides_by_keys(block, self.known)
+        return run
 
     def _side_numbers(self) -> dict[str, int]:
         policy = self.policy
@@ -84,13 +95,18 @@ class Pipeline:
 
     def _read(self, name: str, value: Any) -> dict[Path, Block]:
         holds_split = self.splits.get(name, "") is None or (self.after_splits and name in self.parents)
-        return self.reader.read(value, name, self.splits.get(name), holds_split=holds_split)
+        blocks = self.reader.read(value, name, self.splits.get(name), holds_split=holds_split)
+        for block in blocks.values() if self.span and name not in self.sources else ():
+            # A step may turn the time into another unit. Its rows are then matched as if they had none.
+            if TIME in block.keys and block.rows and not self.span[0] <= np.nanmedian(block.keys[TIME]) <= self.span[1]:
+                del block.keys[TIME]
+        return blocks
 
     def has_ids(self, block: Block) -> bool:
         return identifies_rows(block, self.policy.row_id)
 
     def start(self, values: Mapping[str, Any]) -> Run:
-        """The sources alone, each row with a key and, where the stored splits tell it, a side."""
+        """The sources alone, each row with a key."""
         run = Run(dict(values), {name: self._read(name, value) for name, value in values.items()})
         for (name, _), block in run.of(values).items():
             if not (block.is_state or self.has_ids(block)):
@@ -98,8 +114,6 @@ class Pipeline:
             if not (block.is_state or self.has_ids(block)):
                 side = block.sides[0] if block.labelled and block.sides is not None and block.rows else ""
                 block.keys[f"{POSITION} {block.rows} {side}"] = np.arange(block.rows, dtype=np.float64)
-            if not block.labelled:
-                block.sides = sides_by_keys(block, self.known)
         return run
 
     def run(self, given: Run, base: Run | None = None) -> Run:
@@ -138,7 +152,10 @@ class Pipeline:
         edited = Run()
         for name in dict.fromkeys(name for (name, _), mask in rows.items() if mask.any()):
             masks = {path: mask for (each, path), mask in rows.items() if each == name}
-            edited.values[name] = altered(run.values[name], run.blocks[name], masks, style, wanted)
+            try:
+                edited.values[name] = altered(run.values[name], run.blocks[name], masks, style, wanted)
+            except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+                raise CannotReplay(f"{quote(name)} could not be altered: {cause(error)}.") from error
             edited.blocks[name] = self._read(name, edited.values[name])
             for path, block in edited.blocks[name].items():
                 old = run.blocks[name][path]
