@@ -92,7 +92,7 @@ def replay_checks(
             partial(_examine, group, on, policy, origins),
             blocking=blocking,
             load=load,
-            on=on and Asset.of(listed[on], on),
+            on=Asset.of(listed[on], on) if on else None,
             reads=sorted(_inputs(group.values()) - group.keys() - split_keys),
         )
     ]

@@ -51,7 +51,7 @@ class Move:
 
 
 class Baseline:
-    """`base` is the unchanged run. `held` has the held-out rows of each source, and `doubts` say what was not examined."""
+    """`base` is the unchanged run. `held` has each source's held-out rows. `doubts` say what was not examined."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.policy = pipeline, pipeline.policy

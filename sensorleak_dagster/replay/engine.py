@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 
 import numpy as np
@@ -22,9 +23,7 @@ from sensorleak_dagster.replay.baseline import (
 )
 from sensorleak_dagster.replay.blame import Judge, Trial, touches
 from sensorleak_dagster.replay.blocks import TIME, Block
-from sensorleak_dagster.replay.matching import (
-    streams_of,
-)
+from sensorleak_dagster.replay.matching import streams_of
 from sensorleak_dagster.replay.pipeline import CannotReplay, Place, Run
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.wording import quote
@@ -74,7 +73,8 @@ class Replay(Judge):
             if tuple(self.sources[place].columns) not in held_kinds:
                 yield from self._shared_experiments(place)
         if has_rows and self.policy.targets:
-            yield from (partial(self._alter_own_target, share, style) for share, style in ((0.5, "up"), (0.8, "down")))
+            yield partial(self._alter_own_target, 0.5, "up")
+            yield partial(self._alter_own_target, 0.8, "down")
 
     def _future_experiments(self, times: Rows) -> Iterator[Callable[[], None]]:
         """Only held-out rows are altered, because a fit on train rightly lets later train rows change earlier ones."""
@@ -133,7 +133,8 @@ class Replay(Judge):
         only: Callable[[str], bool] | None = None,
     ) -> Trial:
         """An altered run. If it fails, or changes which rows are train, a milder one is tried."""
-        base, trials, failure = base or self.base, [], None
+        base, failure = base or self.base, None
+        trials: list[Trial] = []
         for each in (style,) if style == "remove" else (style, "mild"):
             try:
                 run = self._run(self.pipeline.edit(base, rows, each, only or self._is_alterable), base)
@@ -172,7 +173,7 @@ class Replay(Judge):
             self._blame({key: move for key, move in local[1].items() if key in local[0] and key not in self.fitted})
 
     def _hold_out(self, first: int, style: Style) -> None:
-        rows = {place: self.sources[place].sides >= first for place in self.held}  # type: ignore[operator]
+        rows = {place: np.asarray(self.sources[place].sides) >= first for place in self.held}
         rule = LAST if self.pipeline.after_splits or first > self.first_held else HELDOUT
 
         def guard(block: Block) -> Array | None:
@@ -204,7 +205,7 @@ class Replay(Judge):
             self.cleared |= trial.same_train
             self._judge(trial, cut)
             if horizon := self.policy.horizon:
-                edge = cut - getattr(horizon, "total_seconds", lambda: horizon)()
+                edge = cut - (horizon.total_seconds() if isinstance(horizon, timedelta) else float(horizon))
                 far = {
                     key: replace(move, rule=HORIZON, cut=cut)
                     for key, move in trial.moves.items()

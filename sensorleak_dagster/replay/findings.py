@@ -132,7 +132,8 @@ def _apart_from_first(names: Sequence[str], parents: Mapping[str, Sequence[str]]
 
 
 def _coverage(replay: Replay) -> Coverage:
-    columns, skipped = {}, dict.fromkeys(replay.unaltered, "has no times or ids that the splits share")
+    columns: dict[str, None] = {}
+    skipped = dict.fromkeys(replay.unaltered, "has no times or ids that the splits share")
     for place, block in replay.base.of(replay.pipeline.results if replay.base.values else ()).items():
         for column in block.columns:
             if (place, column) in replay.random:
@@ -158,7 +159,7 @@ def _ahead(move: Move) -> str | None:
     if not (reach := round(float(_reach(move)), 6)):
         return None
     times = move.before.keys[TIME]
-    if times[move.rows].min() <= np.nanquantile(times[times < move.cut], 0.1):  # type: ignore[operator]
+    if times[move.rows].min() <= np.nanquantile(times[times < move.cut], 0.1):
         return "any distance"
     return duration(timedelta(seconds=reach) if move.before.dated else reach)
 

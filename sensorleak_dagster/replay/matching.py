@@ -22,7 +22,8 @@ def borrow_keys(block: Block, donors: Sequence[Block]) -> None:
     """Give a block with no time or id of its own those of the rows that it came from, if that can be told."""
     for find in (_by_index, _by_length, _by_values):
         for donor in donors:
-            is_other_split = block.labelled and donor.labelled and not np.isin(block.sides, donor.sides).all()
+            labels = [each.sides for each in (block, donor) if each.labelled and each.sides is not None]
+            is_other_split = len(labels) == 2 and not np.isin(labels[0], labels[1]).all()
             if is_other_split or (rows := find(block, donor)) is None:
                 continue
             keys = {name: np.append(key, np.nan)[rows] for name, key in donor.keys.items()}
@@ -144,4 +145,4 @@ def differs(before: Array, after: Array, *, is_state: bool = False) -> Array:
     spread = 1e-5 if is_state or not finite.size else finite.std()
     relative = precision if is_state else 16 * max(np.finfo(before.dtype).eps, 1e-13)
     same = np.isclose(before, after, rtol=relative, atol=precision * spread + 1e-13, equal_nan=True)
-    return ~same.all(axis=tuple(range(1, same.ndim)))
+    return np.asarray(~same.all(axis=tuple(range(1, same.ndim))))
