@@ -12,6 +12,7 @@ from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError, suggest
 from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.inferring import opened, suggest_policy
+from sensorleak_dagster.next_steps import DataForm
 from sensorleak_dagster.policy import GOAL_ROLES, Policy, require_policy
 from sensorleak_dagster.report import Report
 from sensorleak_dagster.verdict import run_checks, with_guessed_role
@@ -51,12 +52,13 @@ class Audit:
     def __init__(
         self, data: Any, policy: Policy | None, names: str | Iterable[str] | None, cv: Any = None, model: Any = None
     ) -> None:
-        self._inferred = policy is None
+        self._inferred, given = policy is None, data
         if policy is None:
             data, cv = opened(data, Policy()), list(cv) if isinstance(cv, Iterator) else cv
             policy = suggest_policy(data, Policy(), cv)
         self._data, self._cv, self.policy = data, cv, require_policy(policy)
         self.splits = Splits(data, policy, cv)
+        self._form = DataForm.of(given, self.splits)
         self.checks, self._not_run = choose_checks(self.splits.policy, names, model)
 
     def report(self, on_start: Callable[[Check], object] = lambda _: None) -> Report:
@@ -66,7 +68,8 @@ class Audit:
 
         if self._inferred:
             return self._inferred_report(run)
-        return Report([run(self.splits, check) for check in self.checks], self._not_run, self.splits.notes, self.policy)
+        findings = [run(self.splits, check) for check in self.checks]
+        return Report(findings, self._not_run, self.splits.notes, self.policy, self._form)
 
     def _inferred_report(self, run: Callable[[Splits, Check], Finding]) -> Report:
         """The checks that need no role go first, since they tell whether a guessed one matters."""
@@ -91,9 +94,10 @@ class Audit:
         splits = self.splits if policy == self.policy else Splits(self._data, policy, self._cv)
         for check in (check for check in self.checks if check.name not in found):
             finding = run(splits, check)
-            shown_by_values = finding.status == "leak" and (bool(check.can_hide_in or shown) or check.kind == "sign")
+            is_sign = finding.status == "leak" and check.kind == "sign"
+            shown_by_values = bool(check.can_hide_in or shown) or is_sign
             found[check.name] = with_guessed_role(finding, shown_by_values=shown_by_values)
-        guessed = [f"{role}, as {reason}" for role, reason in self.policy.reasons.items() if role != "generalize_to"]
+        guessed = [f"{role} ({reason})" for role, reason in self.policy.reasons.items() if role != "generalize_to"]
         goal = f" The goal was taken to be {listing(policy.goals)}." if policy.goals else ""
         note = (
             f"No policy was given. Inferred: {'; '.join(guessed)}.{goal}"
@@ -101,7 +105,7 @@ class Audit:
             else "No policy was given, and no role could be inferred."
         )
         notes = [note, *splits.notes]
-        return Report([found[check.name] for check in self.checks], self._not_run, notes, policy.replace())
+        return Report([found[check.name] for check in self.checks], self._not_run, notes, policy.replace(), self._form)
 
 
 def choose_checks(

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
-from datetime import date, time
+from datetime import date, time, timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
 from sensorleak_dagster.charts import Chart
@@ -21,6 +21,7 @@ Cell = str | int | float | bool | None
 
 EVIDENCE_ROWS = 20
 LONGEST_CELL = 200
+_USUAL_ACCEPTANCE = timedelta(90)
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Finding:
     affected_rows: int = 0
     heldout_rows: int = 0
     columns: list[str] = field(default_factory=list)
+    # The columns again, each narrowed to its guilty parts or channels, such as `X[:, 3]`.
+    places: list[str] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
     evidence: list[dict[str, Cell]] = field(default_factory=list)
     exact: bool = True
@@ -100,7 +103,11 @@ class Finding:
         """The entry of `Policy(accepted=…)` that would accept this leak, and no worse one, once it has a reason."""
         if self.status != "leak":
             return None
-        scope = {"columns": self.columns} if self.check in COLUMN_CHECKS else {"rows": self.affected_rows}
+        scope: dict[str, Any] = {"columns": self.places or self.columns}
+        if self.check not in COLUMN_CHECKS:
+            # Where no rows are counted, only a date can bound it.
+            until = {} if self.affected_rows else {"until": (date.today() + _USUAL_ACCEPTANCE).isoformat()}
+            scope = {"rows": self.affected_rows, **until}
         return {"check": self.check, **scope, "reason": ""}
 
     def details(self, limit: int | None = None) -> "pd.DataFrame":

@@ -1,8 +1,13 @@
 """Failed findings grouped by their cure."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
+import narwhals as nw
+import polars as pl
+
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.policy import GOAL_ROLES, Policy, Severity
 from sensorleak_dagster.wording import listing
@@ -16,10 +21,43 @@ _UNSEEN = {
 
 
 @dataclass(frozen=True)
+class DataForm:
+    """How the user holds the data, so that the code of a step runs on it and keeps its sides."""
+
+    # A line that drops `COLUMNS`, and the columns that it can drop.
+    drop: str | None = None
+    columns: frozenset[str] = frozenset()
+    folds: int = 0
+    # The arguments of `make_split` that differ from its defaults.
+    sizes: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: Any, splits: Splits) -> Self:
+        shares = [max(round(size / splits.rows, 2), 0.01) for size in splits.layout.sizes]
+        sizes = {"test_size": shares[-1], "val_size": shares[1]} if len(shares) == 3 else {}
+        folds = max(len(splits.pairs), 2) if splits.layout.folds else 0
+        return cls(_drop_line(data), frozenset(splits.tables[0].columns) - {*splits.targets}, folds, sizes)
+
+
+def _drop_line(data: Any) -> str | None:
+    sides = data.values() if isinstance(data, Mapping) else data if isinstance(data, list | tuple) else [data]
+    if all(nw.dependencies.is_pandas_dataframe(side) for side in sides):
+        call = "drop(columns=COLUMNS)"
+    elif all(isinstance(side, pl.DataFrame | pl.LazyFrame) for side in sides):
+        call = "drop(COLUMNS)"
+    else:
+        return None
+    if isinstance(data, Mapping):
+        return f"data = {{label: side.{call} for label, side in data.items()}}"
+    return f"data = [side.{call} for side in data]" if isinstance(data, list | tuple) else f"data = data.{call}"
+
+
+@dataclass(frozen=True)
 class NextStep:
     """One cure, and the findings that it clears.
 
-    `code` is Python for the names `data` and `policy`. Where the cure is a new split, `policy` is the one to split by.
+    `code` is Python for the names `data` and `policy`. Where the cure is a new split, `policy` and `sizes` are the
+    arguments to split by.
     """
 
     advice: str
@@ -28,6 +66,7 @@ class NextStep:
     cost: str | None = None
     code: str | None = None
     policy: Policy | None = None
+    sizes: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def checks(self) -> list[str]:
@@ -37,48 +76,65 @@ class NextStep:
         return " ".join(filter(None, [self.advice, f"This cures {listing(self.checks, most=8)}.", self.cost]))
 
 
-def next_steps(findings: Sequence[Finding], policy: Policy | None) -> list[NextStep]:
+def next_steps(findings: Sequence[Finding], policy: Policy | None, form: DataForm | None = None) -> list[NextStep]:
     """Errors before warnings, and then the cure of most findings first."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
         if not finding.passed:
-            cure = finding.cure
-            # The checks that one cause has stopped all say the same.
-            key = (
-                "resplit"
-                if cure.resplit
-                else "drop"
-                if cure.drop
-                else (finding.remedy, finding.status == "leak" or finding.summary)
-            )
-            groups.setdefault(key, []).append(finding)
-    steps = [_step(group, policy) for group in groups.values()]
+            groups.setdefault(_cure_key(finding), []).append(finding)
+    steps = [_step(group, policy, form or DataForm()) for group in groups.values()]
     return sorted(steps, key=lambda step: (step.severity != "error", -len(step.findings)))
 
 
-def _step(findings: list[Finding], policy: Policy | None) -> NextStep:
+def _cure_key(finding: Finding) -> object:
+    if finding.cure.resplit or finding.cure.drop:
+        return "resplit" if finding.cure.resplit else "drop"
+    # The checks that one cause has stopped all say the same.
+    return finding.remedy, finding.status == "leak" or finding.summary
+
+
+def _step(findings: list[Finding], policy: Policy | None, form: DataForm) -> NextStep:
     first = findings[0]
     severity: Severity = "error" if any(finding.severity == "error" for finding in findings) else "warn"
     if first.cure.resplit:
-        return _resplit(findings, severity, policy)
+        return _resplit(findings, severity, policy, form)
     if first.cure.drop:
-        columns = list(dict.fromkeys(column for finding in findings for column in finding.columns))
-        advice = f"Take {listing(columns)} out of the model, or compute from what is known at each row's time."
-        return NextStep(advice, severity, findings, code=f"data = data.drop(columns={columns!r})")
-    settings = ", ".join(f"{name}={value!r}" for name, value in first.cure.settings.items())
-    return NextStep(first.remedy, severity, findings, code=f"policy = policy.replace({settings})" if settings else None)
+        return _drop(findings, severity, policy, form)
+    code = _replacing(first.cure.settings) if first.cure.settings else None
+    return NextStep(first.remedy, severity, findings, code=code)
 
 
-def _resplit(findings: list[Finding], severity: Severity, policy: Policy | None) -> NextStep:
+def _replacing(settings: Mapping[str, Any]) -> str:
+    return f"policy = policy.replace({', '.join(f'{name}={value!r}' for name, value in settings.items())})"
+
+
+def _drop(findings: list[Finding], severity: Severity, policy: Policy | None, form: DataForm) -> NextStep:
+    places = list(dict.fromkeys(place for finding in findings for place in finding.places or finding.columns))
+    advice = f"Take {listing(places)} out of the model, or use only what is known at each row's time."
+    if form.drop is None or policy is None or not set(places) <= form.columns:
+        return NextStep(advice, severity, findings)
+    settings: dict[str, Any] = {}
+    if not set(policy.features or ()).isdisjoint(places):
+        settings["features"] = [name for name in policy.features or () if name not in places] or None
+    if not set(known_at := policy.known_at or {}).isdisjoint(places):
+        settings["known_at"] = {name: time for name, time in known_at.items() if name not in places} or None
+    lines = [form.drop.replace("COLUMNS", repr(places)), *([_replacing(settings)] if settings else [])]
+    return NextStep(advice, severity, findings, code="\n".join(lines))
+
+
+def _resplit(findings: list[Finding], severity: Severity, policy: Policy | None, form: DataForm) -> NextStep:
     goals = list(dict.fromkeys(finding.cure.goal for finding in findings if finding.cure.goal))
     settings = {name: value for finding in findings for name, value in finding.cure.settings.items()}
     advice = f"Split again, holding out {' and '.join(_UNSEEN[goal] for goal in goals)}." if goals else "Split again."
-    code, cost = "data = make_split(data, policy)", None
+    sizes = {} if form.folds else form.sizes
+    code = f"data = make_split(data, policy{''.join(f', {name}={size}' for name, size in sizes.items())})"
+    if form.folds:
+        code = f"cv = PolicyCV(policy, n_splits={form.folds}, data=data)"
     if policy is not None:
-        policy = policy.replace(**settings)
+        policy = policy.replace(**settings, fold=None)
         wanted = [goal for goal in (*policy.goals, *goals) if getattr(policy, GOAL_ROLES[goal])]
         policy = policy.replace(generalize_to=wanted if policy.goals else None)
         code = f"policy = {policy!r}\n{code}"
-    for metrics in (finding.metrics for finding in findings if "given_score" in finding.metrics):
-        cost = "This split scores {given_score:.2f}, and an honest one {honest_score:.2f}.".format(**metrics)
-    return NextStep(advice, severity, findings, cost, code, policy)
+    scores = next((finding.metrics for finding in findings if "given_score" in finding.metrics), None)
+    cost = scores and "This split scores {given_score:.2f}, and an honest one {honest_score:.2f}.".format(**scores)
+    return NextStep(advice, severity, findings, cost or None, code, None if form.folds else policy, sizes)

@@ -286,10 +286,13 @@ def _accepted_entry(given: object) -> Mapping[str, Any]:
         entry["columns"] = _names("accepted", entry["columns"])
     if "rows" in entry:
         entry["rows"] = _number("accepted", entry["rows"])
-    # Without either, it would hide every later finding of its check.
-    if not entry.get("columns") and ("rows" not in entry or entry["check"] in COLUMN_CHECKS):
-        needs = "its `columns`" if entry["check"] in COLUMN_CHECKS else "`rows`, the largest count to accept"
-        raise LeakageInputError(f"{about} needs {needs}.", "accepted")
+    # Without a bound, it would hide every later finding of its check.
+    if entry["check"] in COLUMN_CHECKS and not entry.get("columns"):
+        raise LeakageInputError(f"{about} needs its `columns`.", "accepted")
+    if entry["check"] not in COLUMN_CHECKS and "rows" not in entry:
+        raise LeakageInputError(f"{about} needs `rows`, the largest count to accept.", "accepted")
+    if entry.get("rows") == 0 and "until" not in entry:
+        raise LeakageInputError(f"{about} counts no rows, so it needs `until`, its last day.", "accepted")
     if "until" in entry:
         try:
             entry["until"] = date.fromisoformat(str(entry["until"])[:10]).isoformat()

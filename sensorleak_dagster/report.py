@@ -7,7 +7,7 @@ from typing import Any
 
 from sensorleak_dagster.errors import suggest
 from sensorleak_dagster.finding import Finding
-from sensorleak_dagster.next_steps import NextStep, next_steps
+from sensorleak_dagster.next_steps import DataForm, NextStep, next_steps
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.render.text import report_text
 
@@ -20,6 +20,7 @@ class Report:
     not_run: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     policy: Policy | None = field(default=None, compare=False)
+    form: DataForm | None = field(default=None, compare=False)
 
     @property
     def passed(self) -> bool:
@@ -29,7 +30,7 @@ class Report:
     @property
     def next_steps(self) -> list[NextStep]:
         """The failed findings grouped by their cure, worst first."""
-        return next_steps(self.findings, self.policy)
+        return next_steps(self.findings, self.policy, self.form)
 
     def __getitem__(self, check: str) -> Finding:
         for finding in self.findings:

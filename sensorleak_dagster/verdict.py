@@ -4,11 +4,11 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import date
 from numbers import Integral
 
 from polars.exceptions import PanicException
 
+from sensorleak_dagster.acceptance import acceptance
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.coverage import cover
 from sensorleak_dagster.checks.each_target import measure_each_target
@@ -18,12 +18,11 @@ from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import EVIDENCE_ROWS, Coverage, Cure, Finding, Status, plain_cell
 from sensorleak_dagster.policy import Policy, Severity
-from sensorleak_dagster.wording import cause, count, listing, quote, verb
+from sensorleak_dagster.wording import cause, count, listing, original, verb
 
 logger = logging.getLogger("sensorleak_dagster")
 # A panic inside Polars is not an `Exception`.
 CRASHES = (Exception, PanicException)
-_FOREVER = date.max.isoformat()
 _FORECAST_WITH_HORIZON = (
     "This is allowed: a forecast's inputs may look back into train, and the labels are a horizon apart."
 )
@@ -57,45 +56,47 @@ def _is_forecast(splits: Splits) -> bool:
 def judge(check: Check, seen: Measurement, splits: Splits) -> Finding:
     """Apply coverage, the goals and the tolerance to what a check saw."""
     policy = splits.policy
-    coverage, gap = cover(check, seen, splits)
+    coverage, unread = cover(check, seen, splits)
     looks_back = check.looks_back and _is_forecast(splits)
-    exemption = check.exemption(policy) or (_FORECAST_WITH_HORIZON if looks_back and policy.horizon else None)
-    doubt = _doubt(seen, policy)
-    blamed = list(dict.fromkeys(map(splits.given_name, seen.columns)))
-    acceptance, beyond, until = _acceptance(check, seen, blamed, policy) if seen.found else (None, None, None)
-    excuse = seen.excuse or _within_tolerance(check, seen, splits) or acceptance
+    allowed_by_goal = check.exemption(policy) or (_FORECAST_WITH_HORIZON if looks_back and policy.horizon else None)
+    cure_for_doubt = _cure_for_doubt(seen, policy)
+    places = {
+        original(place): splits.given_name(column)
+        for column in seen.columns
+        for place in seen.places.get(column) or [column]
+    }
+    accepted = acceptance(policy, check.name, seen.affected.rows, places)
+    harmless = seen.excuse or _within_tolerance(check, seen, splits)
     remarks = [_sample_remark(seen, coverage, splits), _missing_remark(seen, policy), seen.doubt]
-    remarks.append(gap.sentence if gap else None)
-    severity, cure = (
-        check.severity(policy),
-        seen.cure or Cure(check.remedy, check.resplits, check.goal, drop=check.drops),
-    )
+    remarks.append(unread.sentence if unread else None)
+    severity, until = check.severity(policy), None
+    cure = seen.cure or Cure(check.remedy, check.resplits, check.goal, drop=check.drops)
     columns = seen.columns if seen.found else seen.missing.columns
 
     status: Status
-    if exemption and (seen.found or doubt or gap):
+    if allowed_by_goal and (seen.found or cure_for_doubt or unread):
         # Whatever the unexamined rows or columns hold, the policy would allow it.
         status = "allowed"
-        remarks.append(exemption)
-    elif seen.found and not excuse:
+        remarks.append(allowed_by_goal)
+    elif seen.found and not (harmless or accepted.holds):
         status = "leak"
-        remarks.append(beyond)
+        remarks.append(accepted.sentence)
         reason = _reason_to_only_warn(check, seen, looks_back)
         # Rows that were not examined may hold a worse leak, which must not be reported more mildly.
-        if not doubt and (reason or not seen.proven):
+        if not cure_for_doubt and (reason or not seen.proven):
             severity = "warn"
             remarks.append(reason)
-    elif doubt:
-        status, cure = "unchecked", doubt
-    elif gap:
-        status, severity, cure, columns = "unchecked", "warn", gap.cure, gap.columns
+    elif cure_for_doubt:
+        status, cure = "unchecked", cure_for_doubt
+    elif unread:
+        status, severity, cure, columns = "unchecked", "warn", unread.cure, unread.columns
     elif seen.found:
-        status = "allowed"
-        remarks.append(excuse)
+        status, until = "allowed", None if harmless else accepted.until
+        remarks.append(harmless or accepted.sentence)
     else:
         status = "clean"
 
-    examined_nothing = not seen.found and (seen.missing.whole_side or (gap and not seen.applies))
+    examined_nothing = not seen.found and (seen.missing.whole_side or (unread and not seen.applies))
     examples = seen.details(EVIDENCE_ROWS).head(EVIDENCE_ROWS).to_dicts() if seen.found and seen.details else []
     evidence = [{name: plain_cell(value) for name, value in row.items()} for row in examples]
     metrics = {**seen.metrics, **({"missing_rows": seen.missing.rows} if seen.missing.rows else {})}
@@ -108,12 +109,13 @@ def judge(check: Check, seen: Measurement, splits: Splits) -> Finding:
         affected_rows=int(seen.affected.rows),
         heldout_rows=int(seen.affected.out_of or splits.heldout_rows),
         columns=list(dict.fromkeys(map(splits.given_name, columns))),
+        places=list(places) if seen.found else [],
         metrics={name: _plain_number(value) for name, value in metrics.items() if math.isfinite(value)},
         evidence=evidence,
         exact=seen.exact and not seen.reads.thinned,
         coverage=replace(coverage, applies=coverage.applies or status != "clean"),
         cure=cure,
-        accepted_until=until if status == "allowed" and excuse == acceptance and not exemption else None,
+        accepted_until=until,
         _extract=lambda: extract(seen, splits, evidence),
         _details=seen.details,
         _chart=seen.chart,
@@ -156,38 +158,14 @@ def _within_tolerance(check: Check, seen: Measurement, splits: Splits) -> str | 
     return f"That is within the tolerance of {tolerance * 100:g}%." if tolerated else None
 
 
-def _acceptance(check: Check, seen: Measurement, blamed: list[str], policy: Policy) -> tuple[str | None, ...]:
-    """A sentence on why this leak is accepted; or else one on how it goes beyond that; and the acceptance's end."""
-    entries = [entry for entry in policy.accepted or () if entry["check"] == check.name]
-    current = [entry for entry in entries if entry.get("until", _FOREVER) >= date.today().isoformat()]
-    fitting = [entry for entry in current if seen.affected.rows <= entry.get("rows", math.inf)]
-    if not fitting:
-        if current:
-            return (
-                None,
-                f"That is more than the {count(max(entry['rows'] for entry in current), 'row')} accepted.",
-                None,
-            )
-        return None, f"Its acceptance ended on {max(entry['until'] for entry in entries)}." if entries else None, None
-    if new := [column for column in blamed if not any(column in entry.get("columns", blamed) for entry in fitting)]:
-        return None, f"Not yet accepted: {listing(new)}.", None
-    used = [entry for entry in fitting if not set(entry.get("columns", blamed)).isdisjoint(blamed)] or fitting
-    sentences = (
-        f"Accepted{' until ' + entry['until'] if 'until' in entry else ''}: {quote(entry['reason'], 300)}."
-        for entry in used
-    )
-    covering = [[entry for entry in used if column in entry.get("columns", blamed)] for column in blamed] or [used]
-    until = min(max(entry.get("until", _FOREVER) for entry in each) for each in covering)
-    return " ".join(sentences), None, None if until == _FOREVER else until
-
-
 def with_guessed_role(finding: Finding, *, shown_by_values: bool) -> Finding:
     """A finding that rests on a guessed role fails only where the values bear it out, and then only warns."""
-    if finding.passed:
+    # A check that examined nothing has crashed, whatever the roles.
+    if finding.passed or (finding.status == "unchecked" and (shown_by_values or not finding.coverage.rows)):
         return replace(finding, severity="warn")
     if shown_by_values:
         return replace(finding, severity="warn", summary=f"{finding.summary} The role was inferred.")
-    remark = "This is allowed, as the role was inferred and the values do not show that it matters."
+    remark = "This is allowed, as the role was only inferred and no other check confirms it."
     return replace(finding, status="allowed", severity="warn", summary=f"{finding.summary} {remark}")
 
 
@@ -199,7 +177,7 @@ def _reason_to_only_warn(check: Check, seen: Measurement, looks_back: bool) -> s
     return None
 
 
-def _doubt(seen: Measurement, policy: Policy) -> Cure | None:
+def _cure_for_doubt(seen: Measurement, policy: Policy) -> Cure | None:
     """What the user must do before the rows can be cleared."""
     advice = ["Fix what the summary names, and audit again."] if seen.doubt else []
     may_skip = seen.missing.rows > 0 and policy.on_missing == "unchecked" and not seen.missing.whole_side
@@ -226,5 +204,5 @@ def _missing_remark(seen: Measurement, policy: Policy) -> str | None:
     return (
         f"{lack} and {verb(rows, 'was', 'were')} left out."
         if policy.on_missing == "skip"
-        else f"{lack} and cannot be cleared."
+        else f"{lack} and could not be checked."
     )

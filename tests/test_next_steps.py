@@ -5,9 +5,11 @@ from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from sklearn.model_selection import train_test_split
 
-from sensorleak_dagster import LeakageInputError, Policy, Report, audit, make_split
+from sensorleak_dagster import LeakageInputError, Policy, PolicyCV, Report, audit, make_split
 from sensorleak_dagster.checks.catalog import CHECKS
 from sensorleak_dagster.verdict import unchecked
 from tests.leaks import subjects_with_offsets
@@ -39,7 +41,65 @@ def test_one_step_cures_a_random_split_and_states_its_cost():
     names = {"data": table, "Policy": Policy, "make_split": make_split}
     for step in reversed(steps):
         exec(step.code, names)
-    assert audit(names["data"], policy.replace(known_at=None)).next_steps == []
+    assert audit(names["data"], names["policy"]).next_steps == []
+
+
+def follow(data, policy, **options):
+    """The names after the code of the first step has run."""
+    names = {"data": data, "policy": policy, "Policy": Policy, "make_split": make_split, "PolicyCV": PolicyCV}
+    exec(audit(data, policy, **options).next_steps[0].code, names)
+    return names
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize("sides", [list, lambda sides: dict(zip(("train", "test"), sides, strict=True))])
+def test_the_code_that_drops_a_column_fits_the_container(frame, sides):
+    table = frame(VALUES.assign(b=VALUES.y * 2))
+    names = follow(sides([table[:200], table[200:]]), Policy(target="y", features=["a", "b"]))
+    assert audit(names["data"], names["policy"])["target_leakage"].coverage.columns == ["y", "a"]
+
+
+def test_a_new_split_keeps_the_validation_side_or_the_folds():
+    table, policy = VALUES.assign(id=np.arange(300) % 20), Policy(entity="id")
+    names = follow(table.assign(split=np.repeat(["train", "val", "test"], [180, 60, 60])), policy)
+    assert names["data"]["split"].value_counts().to_dict() == {"train": 180, "validation": 60, "test": 60}
+    names = follow(table.assign(fold=np.arange(300) // 100), policy.replace(fold="fold"))
+    assert audit(table, names["policy"], cv=names["cv"]).passed
+    assert names["cv"].n_splits == 3
+
+
+def test_a_step_names_the_role_that_its_new_split_needs():
+    rng = np.random.default_rng(0)
+    walk = pd.DataFrame(rng.normal(size=(600, 3)).cumsum(axis=0), columns=list("abc"))
+    (step,) = audit(train_test_split(walk, random_state=0), Policy(), checks="shuffled_stream").next_steps
+    assert (step.code, "`time`" in step.advice) == (None, True)
+    subject = rng.integers(20, size=600)
+    people = pd.DataFrame(rng.normal(size=(600, 3)) + 4 * rng.normal(size=(20, 3))[subject]).assign(subject=subject)
+    for table, check in ((walk.assign(time=range(600)), "shuffled_stream"), (people, "hidden_groups")):
+        names = follow(fifth(table), Policy(), checks=check)
+        assert audit(names["data"], Policy(), checks=check).passed
+
+
+def test_sessions_of_the_same_subjects_are_not_taken_for_restarting_ids():
+    subject = np.arange(300) // 15 % 10
+    table = (VALUES + 3 * np.random.default_rng(1).normal(size=(10, 3))[subject]).assign(
+        id=subject, t=np.arange(300) % 15
+    )
+    found = audit([table[:150], table[150:]], Policy(entity="id", time="t"), checks="entity_overlap").findings[0]
+    assert found.cure.resplit
+
+
+@pytest.mark.parametrize("shape", [(300, 6), (300, 12, 6)])
+def test_an_accepted_part_of_an_array_accepts_no_other(shape):
+    inputs, labels = np.random.default_rng(1).normal(size=shape), VALUES.y.to_numpy()
+
+    def leak_in(channel, **policy):
+        inputs.T[channel] = labels
+        return audit(train_test_split(inputs, labels), Policy(**policy), checks="target_leakage").findings[0]
+
+    entry = leak_in(4).acceptance | {"reason": "Known in advance."}
+    assert leak_in(4, accepted=[entry]).status == "allowed"
+    assert "Not yet accepted: `X[" in leak_in(5, accepted=[entry]).summary
 
 
 def test_one_cause_is_said_once():
@@ -111,6 +171,8 @@ def test_make_split_honours_an_accepted_fit():
     ("entry", "cause"),
     [
         ({"check": "duplicate_rows", "reason": "r"}, "needs `rows`"),
+        ({"check": "entity_overlap", "columns": "id", "reason": "r"}, "needs `rows`"),
+        ({"check": "score_gap", "rows": 0, "reason": "r"}, "needs `until`"),
         ({"check": "target_leakage", "rows": 3, "reason": "r"}, "needs its `columns`"),
         ({"check": "duplicate_rows", "rows": 3, "reason": " "}, "needs a `reason`"),
         ({"check": "duplicate_row", "rows": 3, "reason": "r"}, "Did you mean `duplicate_rows`"),

@@ -50,6 +50,8 @@ class Measurement:
     summary: str
     affected: Affected = field(default_factory=Affected)
     columns: Sequence[str] = ()
+    # Column → the guilty places within it, such as the channel `X[:, 3]`.
+    places: Mapping[str, Sequence[str]] = field(default_factory=dict)
     metrics: Mapping[str, float] = field(default_factory=dict)
     missing: Missing = field(default_factory=Missing)
     # False where the data cannot have this leak.

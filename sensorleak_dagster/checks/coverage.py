@@ -17,7 +17,7 @@ _BATCH = 20
 
 
 @dataclass(frozen=True)
-class Gap:
+class UnreadFeatures:
     """Why the features cannot be cleared, and what would let them be."""
 
     sentence: str
@@ -25,7 +25,7 @@ class Gap:
     columns: list[str]
 
 
-def cover(check: Check, seen: Measurement, splits: Splits) -> tuple[Coverage, Gap | None]:
+def cover(check: Check, seen: Measurement, splits: Splits) -> tuple[Coverage, UnreadFeatures | None]:
     """Each feature is either examined or skipped for a reason."""
     kinds = kinds_of(splits) if check.can_hide_in else {}
     left_out = {*seen.untested, *seen.irrelevant}
@@ -44,19 +44,20 @@ def cover(check: Check, seen: Measurement, splits: Splits) -> tuple[Coverage, Ga
         skipped[column] = seen.untested.get(column) or seen.irrelevant.get(column) or reason
         if column in seen.untested or (kind in check.can_hide_in and column not in seen.irrelevant):
             untested[column] = skipped[column]
-    gap = _gap(untested, kinds) or (_empty_side(splits) if kinds else None)
-    rows = min(seen.reads.rows(splits.rows), splits.rows - seen.missing.rows) if examined or seen.irrelevant else 0
+    unread = _unread(untested, kinds) or (_empty_side(splits) if kinds else None)
+    read_rows = examined or (seen.irrelevant and seen.applies)
+    rows = min(seen.reads.rows(splits.rows), splits.rows - seen.missing.rows) if read_rows else 0
     names = dict.fromkeys(map(splits.given_name, examined))
-    # A matrix that was examined in part is skipped in the rest, under those parts' names.
+    # If a part of a matrix was read, its unread parts are listed as `X[3]`.
     reasons = {
         original(column) if splits.given_name(column) in names else splits.given_name(column): reason
         for column, reason in skipped.items()
         if column not in examined
     }
-    return Coverage(rows, list(names), reasons, seen.applies or gap is not None), gap
+    return Coverage(rows, list(names), reasons, seen.applies or unread is not None), unread
 
 
-def _gap(untested: dict[str, str], kinds: dict[str, Kind]) -> Gap | None:
+def _unread(untested: dict[str, str], kinds: dict[str, Kind]) -> UnreadFeatures | None:
     if not untested:
         return None
     by_reason: dict[str, list[str]] = {}
@@ -65,10 +66,12 @@ def _gap(untested: dict[str, str], kinds: dict[str, Kind]) -> Gap | None:
     parts = "; ".join(f"{listing(columns)} ({reason})" for reason, columns in by_reason.items())
     packed = any(kinds.get(column) in (Kind.OPAQUE, Kind.TAGS) for column in untested)
     advice = _UNPACK if packed else f"Audit them a few at a time, by naming them in `features`. {_UNUSED}"
-    return Gap(f"Not examined, though the leak could be there: {parts}.", Cure(advice, field="ignore"), list(untested))
+    return UnreadFeatures(
+        f"Not examined, though the leak could be there: {parts}.", Cure(advice, field="ignore"), list(untested)
+    )
 
 
-def _empty_side(splits: Splits) -> Gap | None:
+def _empty_side(splits: Splits) -> UnreadFeatures | None:
     """A side on which every feature is null leaves nothing to compare."""
 
     def find() -> bool:
@@ -88,4 +91,4 @@ def _empty_side(splits: Splits) -> Gap | None:
     if not splits.shared("empty side", find):
         return None
     sentence = f"A whole side has only nulls in {listing(splits.features)}, which leaves nothing to examine."
-    return Gap(sentence, Cure("Check the step that fills in the features."), splits.features)
+    return UnreadFeatures(sentence, Cure("Check the step that fills in the features."), splits.features)

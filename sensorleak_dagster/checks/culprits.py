@@ -37,6 +37,8 @@ class Culprit:
     reads: Sequence[str] = ()
     # False where the evidence is short of proof.
     proven: bool = True
+    # Where in a window the leak is, such as `X[:, 3]`.
+    places: Sequence[str] = ()
 
     @property
     def carried(self) -> nw.Expr:
@@ -47,8 +49,10 @@ class Culprit:
 def blame(splits: Splits, culprits: Iterable[Culprit], cleared: str) -> Measurement:
     """Each feature is blamed for the first of its descriptions. `cleared` is the summary if none is guilty."""
     first: dict[str, Culprit] = {}
+    places: dict[str, list[str]] = {}
     for culprit in culprits:
         first.setdefault(culprit.column, culprit)
+        places.setdefault(culprit.column, []).extend(culprit.places)
     guilty = [first[column] for column in splits.features if column in first]
     batches = [guilty[at : at + _BATCH] for at in range(0, len(guilty), _BATCH)]
     parts = list(product(splits.pairs, batches))
@@ -58,6 +62,7 @@ def blame(splits: Splits, culprits: Iterable[Culprit], cleared: str) -> Measurem
         affected=_affected(splits, batches),
         proven=any(culprit.proven for culprit in guilty),
         columns=[culprit.column for culprit in guilty],
+        places=places,
         metrics={"leaking_columns": len(guilty)},
         details=lambda limit: gather_details(parts, lambda part, most: _details(splits, *part, most), limit, _DETAILS),
         chart=next((culprit.chart for culprit in guilty if culprit.chart), None),

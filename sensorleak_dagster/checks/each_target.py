@@ -40,6 +40,11 @@ def measure_each_target(check: Check, splits: Splits) -> Measurement:
         summary=" ".join([*summaries, f"{examined} were examined."]),
         affected=max((each.affected for each in shown), key=lambda affected: affected.rows),
         columns=list(dict.fromkeys(column for each in shown for column in each.columns)),
+        places={
+            column: [place for each in shown for place in each.places.get(column, ())]
+            for one in shown
+            for column in one.places
+        },
         untested={column: reason for each in every for column, reason in each.untested.items()},
         exact=len(targets) == total and all(each.exact for each in every),
         details=details,

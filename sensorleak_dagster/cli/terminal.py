@@ -73,10 +73,9 @@ def show_report(report: Report, likely: Sequence[Guess], files: Sequence[str]) -
         cure = step.findings[0].cure
         say(title + sentence(str(step), None if cure.resplit else cure.field))
         if step.policy is not None:
-            say(
-                f"    sensorleak split {shlex.join(files)} -o split.parquet {as_flags(step.policy)}".rstrip(),
-                wrap=False,
-            )
+            sizes = "".join(f" --{name.replace('_', '-')} {size}" for name, size in step.sizes.items())
+            command = f"sensorleak split {shlex.join(files)} -o split.parquet{sizes} {as_flags(step.policy)}"
+            say(f"    {command}".rstrip(), wrap=False)
     for note in report.notes:
         say(Text("\n") + sentence(note))
     # What failed comes last, where it stays on the screen.

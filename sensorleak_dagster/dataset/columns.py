@@ -18,7 +18,6 @@ from sensorleak_dagster.dataset.recipes import Recipe, id_recipe, value_recipe
 from sensorleak_dagster.dataset.text_columns import is_text
 from sensorleak_dagster.dataset.times import Clock, time_recipes
 from sensorleak_dagster.errors import LeakageInputError, suggest
-from sensorleak_dagster.inputs.arrays import LABELS
 from sensorleak_dagster.inputs.engines import Frame
 from sensorleak_dagster.inputs.recordings import RECORDING
 from sensorleak_dagster.inputs.tables import ROW, MemoryTable, Table, with_constants
@@ -245,9 +244,9 @@ class Columns:
 
 def _with_implied_roles(policy: Policy, tables: Sequence[Table]) -> Policy:
     """Among arrays, `y` is the target. Of several files, each is a stream."""
-    is_free = LABELS not in (*policy.role_columns, *(policy.features or ()), *(policy.ignore or ()))
-    if not policy.target and is_free and any(table.from_arrays and LABELS in table.columns for table in tables):
-        policy = policy.replace(target=LABELS)
+    named = {*policy.role_columns, *(policy.features or ()), *(policy.ignore or ())}
+    if not policy.target and (labels := [name for table in tables for name in table.labels if name not in named]):
+        policy = policy.replace(target=labels)
     if policy.stream is None and not policy.entity and all(RECORDING in table.index_columns for table in tables):
         policy = policy.replace(stream=RECORDING)
     return policy
@@ -261,6 +260,7 @@ def _refuse_pattern(name: str) -> None:
 def require_column(table: Table, column: str, role: str, where: str) -> None:
     if column not in table.columns:
         unsplit = " If the rows are not split yet, `make_split` does that." if role == "split" else ""
+        unsplit += ' Give separate sides as `{"train": …, "test": …}`.' if role == "split" else ""
         unsplit += " It was read as one column: if it is a text file, check its separator." * (
             len(table.columns) == 1 and not table.from_arrays
         )

@@ -18,11 +18,11 @@ PROBES = 200
 _DATE_TEXT = r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})"
 # Seconds since the epoch from 2001 to 2049.
 _EPOCH_SECONDS = (1e9, 2.5e9)
-# Row numbers stay this dense after rows are filtered out; a measurement that dense would repeat values.
+# Row numbers span at most this many times the row count, even after filtering.
 _WIDEST_NUMBERING = 20
 # In fewer rows, a run such as 1, 2, 3 in each split may well be data.
 _FEWEST_NUMBERED_TWICE = 20
-# A column that marks the side has this many values at most, unless it is a clock that only runs forward.
+# Only sorted columns, or those with up to this many values, may mark the side.
 _MOST_MARKS = 50
 # Longer byte strings are content, such as an encoded recording, and not an id or a hash.
 _LONGEST_BINARY_ID = 64
@@ -38,14 +38,15 @@ class Kind(Enum):
     TAGS = "lists of text"
     OPAQUE = "nested or encoded values"
     EMPTY = "no values"
-    # These three tell rows apart without measuring anything.
-    COUNTER = "row numbers, epoch times or a mark of the side"
+    # These four tell rows apart without measuring anything.
+    COUNTER = "row numbers or epoch times"
+    MARK = "numbers whose ranges on two sides do not meet"
     ID = "ids that no two sides share"
     TIME = "times"
 
 
-NUMERIC = (Kind.NUMBER, Kind.COUNTER)
-BOOKKEEPING = (Kind.COUNTER, Kind.ID, Kind.TIME)
+NUMERIC = (Kind.NUMBER, Kind.COUNTER, Kind.MARK)
+BOOKKEEPING = (Kind.COUNTER, Kind.MARK, Kind.ID, Kind.TIME)
 
 
 def kinds_of(data: Columns) -> dict[str, Kind]:
@@ -57,7 +58,7 @@ def kinds_of(data: Columns) -> dict[str, Kind]:
             kinds = {column.name: _kind(data, column) for column in head}
             if isinstance(data, Splits):
                 numbers = [column for column in head if kinds[column.name] is Kind.NUMBER]
-                kinds |= dict.fromkeys(_side_marks(data, numbers), Kind.COUNTER)
+                kinds |= dict.fromkeys(_side_marks(data, numbers), Kind.MARK)
             return kinds | dict.fromkeys(_empty(data, head), Kind.EMPTY)
 
     return data.shared("kinds", decide)
@@ -92,7 +93,9 @@ def _kind(data: Columns, head: pl.Series) -> Kind:
     # A column that is mostly null names no rows.
     dense = 2 * len(present) >= len(head)
     if dtype.is_numeric() or dtype == pl.Boolean:
-        return Kind.COUNTER if is_time or (dense and dtype != pl.Boolean and _counts(data, present)) else Kind.NUMBER
+        return (
+            Kind.COUNTER if is_time or (dense and dtype != pl.Boolean and _is_counter(data, present)) else Kind.NUMBER
+        )
     if is_time or dtype in (pl.Date, pl.Datetime):
         return Kind.TIME
     if dtype.is_temporal():
@@ -128,9 +131,9 @@ def _side_marks(splits: Splits, head: Sequence[pl.Series]) -> list[str]:
     marks = set()
     for pair in splits.pairs:
         # In a few rows, ranges lie apart by chance.
-        orders = math.lgamma(pair.train_rows + pair.heldout_rows + 1)
-        orders -= math.lgamma(pair.train_rows + 1) + math.lgamma(pair.heldout_rows + 1)
-        if orders >= least_evidence(2 * len(suspects) * len(splits.pairs)):
+        log_arrangements = math.lgamma(pair.train_rows + pair.heldout_rows + 1)
+        log_arrangements -= math.lgamma(pair.train_rows + 1) + math.lgamma(pair.heldout_rows + 1)
+        if log_arrangements >= least_evidence(2 * len(suspects) * len(splits.pairs)):
             sides = (ends.filter(pl.col(splits.partition).is_in(side)) for side in (pair.train, pair.heldout))
             (low, high), (other_low, other_high) = (
                 (side[:, 1 : len(suspects) + 1].min().to_numpy()[0], side[:, -len(suspects) :].max().to_numpy()[0])
@@ -140,7 +143,7 @@ def _side_marks(splits: Splits, head: Sequence[pl.Series]) -> list[str]:
     return list(marks)
 
 
-def _counts(data: Columns, head: pl.Series) -> bool:
+def _is_counter(data: Columns, head: pl.Series) -> bool:
     """Whether numbers are epoch times or number the rows."""
     numbers = head.to_numpy().astype(float)
     low, high = numbers.min(), numbers.max()
@@ -148,11 +151,11 @@ def _counts(data: Columns, head: pl.Series) -> bool:
         return True
     # A table of several splits may number each from zero, so values can come once per split.
     whole = bool((numbers == numbers.round()).all())
-    return whole and head.n_unique() * data.partitions >= len(head) and _numbers_rows(data, head)
+    return whole and head.n_unique() * data.partitions >= len(head) and _is_row_number(data, head)
 
 
 def _is_prose(head: pl.Series) -> bool:
-    """Names and notes differ in their words, and rows that differ in them are different rows."""
+    """Free text is a feature and not an id, even if it is unique."""
     if head.dtype != pl.String:
         return False
     words = head.filter(head.str.contains(r"\pL\W*\s\W*\pL")).str.replace_all(r"\S*\d\S*", "")
@@ -168,13 +171,13 @@ def _never_crosses(data: Columns, head: pl.Series) -> bool:
         spread = rows.group_by(head.name).agg(low=nw.col(data.partition).min(), high=nw.col(data.partition).max())
         crossing = spread.select(values=nw.len(), crossing=(nw.col("low") != nw.col("high")).cast(nw.Int64).sum())
         distinct, shared = data.collect(crossing).row(0)
-        # Copies that kept their id must not make the column pass for a feature.
+        # Up to a tenth of the ids may cross, since copied rows keep theirs.
         if shared * 10 > distinct:
             return False
     return True
 
 
-def _numbers_rows(data: Columns, head: pl.Series) -> bool:
+def _is_row_number(data: Columns, head: pl.Series) -> bool:
     column = nw.col(head.name)
     rows = data.frame(head.name).drop_nulls()
     named = names_rows(head.name)

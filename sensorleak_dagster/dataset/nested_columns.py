@@ -35,6 +35,7 @@ def flattened(table: Table, policy: Policy) -> Table:
 
     if isinstance(table, MemoryTable):
         flat: Table = MemoryTable(list(columns), table.rows, read, table.index_columns)
+        flat.labels, flat.parts = table.labels, table.parts
     else:
         rows = table.select({name: name for name in table.columns})
         flat = LazyTable(

@@ -36,7 +36,7 @@ def random_rows(
 def survey(
     splits: Splits, *columns: str, rows: int, where: nw.Expr | None = None, of: int | None = None
 ) -> pl.DataFrame:
-    """`random_rows` to plan with or to draw. They do not count as examined."""
+    """`random_rows` for planning or for charts. They do not count as examined."""
     with splits.recording():
         return random_rows(splits, *columns, rows=rows, where=where, of=of)
 

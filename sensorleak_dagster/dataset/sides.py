@@ -5,8 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import narwhals as nw
+
 from sensorleak_dagster.dataset.layout import USUAL_LABELS
-from sensorleak_dagster.inputs.arrays import INPUTS, LABELS, is_array, is_frame, is_pair
+from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.inputs.arrays import INPUTS, LABELS, is_array, is_array_file, is_frame, is_pair
 from sensorleak_dagster.inputs.files import open_path
 from sensorleak_dagster.policy import Policy
 
@@ -26,7 +29,7 @@ def sides_of(data: Any, policy: Policy) -> Mapping[Any, Any] | None:
             for key, (column, label) in named.items():  # type: ignore[misc]
                 sides.setdefault(label, {})[column] = data[key]
             return sides
-        are_columns = all(is_array(values) or isinstance(values, list) for values in data.values())
+        are_columns = all(is_array(each) or isinstance(each, list) or is_array_file(each) for each in data.values())
         has_label = any(str(key).casefold() in map(str.casefold, labels) for key in data)
         return None if data and are_columns and not has_label else data
     if isinstance(data, list | tuple) and (by_position := _by_position(data)):
@@ -56,9 +59,13 @@ def _by_position(parts: Sequence[Any]) -> Sequence[Any] | None:
     rows = [
         part.shape[0] if hasattr(part, "shape") else len(part) if isinstance(part, list) else None for part in parts
     ]
-    widths = [tuple(getattr(part, "shape", ()))[1:] for part in parts]
-    if isinstance(parts, tuple) and len(parts) <= 3 and len(set(rows)) == 1 and not all(map(is_frame, parts)):
-        return None
+    if len(parts) <= 3 and len(set(rows)) == 1 and not all(map(is_frame, parts)):
+        if isinstance(parts, tuple):
+            return None
+        if all(_columns(part) == () for part in parts):
+            raise LeakageInputError(
+                'Equally long lists of values may be `(X, y)` or two sides. Give a tuple, or `{"train": …, "test": …}`.'
+            )
     for sides in (size for size in BY_POSITION if len(parts) % size == 0):
         arrays = len(parts) // sides
         # X_train, X_test, y_train, y_test; or else X_train, y_train, X_test, y_test.
@@ -67,6 +74,22 @@ def _by_position(parts: Sequence[Any]) -> Sequence[Any] | None:
             [range(side * arrays, (side + 1) * arrays) for side in range(sides)],
         ):
             is_aligned = all(len({rows[at] for at in side}) == 1 for side in places)
-            if is_aligned and len({tuple(widths[at] for at in side) for side in places}) == 1:
+            pairs = (pair for side in places[1:] for pair in zip(places[0], side, strict=True))
+            if is_aligned and all(_are_alike(parts[one], parts[other]) for one, other in pairs):
                 return [tuple(parts[at] for at in side) if arrays > 1 else parts[side[0]] for side in places]
     return None
+
+
+def _columns(part: Any) -> set[Any] | tuple[int, ...]:
+    """A frame's column names, or the shape of an array's rows."""
+    if is_frame(part):
+        return set(nw.from_native(part).collect_schema())
+    return tuple(getattr(part, "shape", ()))[1:]
+
+
+def _are_alike(one: Any, other: Any) -> bool:
+    """Whether they could be the same array on two sides. One frame may lack some columns, such as the label."""
+    first, second = _columns(one), _columns(other)
+    if isinstance(first, set) and isinstance(second, set):
+        return 2 * len(first & second) >= max(len(first), len(second))
+    return first == second

@@ -9,8 +9,12 @@ import narwhals as nw
 import numpy as np
 
 from sensorleak_dagster.dataset.columns import Columns
+from sensorleak_dagster.dataset.kinds import NUMERIC, Kind, features_of
 from sensorleak_dagster.dataset.numeric import as_array
+from sensorleak_dagster.dataset.sampling import survey
+from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.arrays import Array
+from sensorleak_dagster.stats.evidence import quietly
 
 MOST_CLASSES = 10_000
 # Whole numbers are class codes where they are few, and each comes several times.
@@ -19,6 +23,7 @@ _LEAST_ROWS_PER_CODE = 4
 _FIRST_ROWS = 1_000
 # Each item of a sequence is examined as a target of its own, which takes as long again.
 _MOST_ITEMS = 12
+_SCREENED_ROWS = 300
 _ROWS = "__sl_rows"
 
 
@@ -41,12 +46,34 @@ def target_of(columns: Columns) -> Target:
     return columns.shared("target", lambda: _examine(columns, *_one_value(columns, column, item)))
 
 
-def target_items(columns: Columns, column: str) -> tuple[list[tuple[int, ...]], int]:
+def target_items(columns: Splits, column: str) -> tuple[list[tuple[int, ...]], int]:
     """The positions to examine in a target that holds lists of numbers, and how many it has. Others have only `()`."""
     if (labels := _first_lists(columns, column)) is None or _is_one_hot(labels):
         return [()], 1
     items = list(np.ndindex(labels.shape[1:]))
-    return [items[at] for at in np.unique(np.linspace(0, len(items) - 1, _MOST_ITEMS).round().astype(int))], len(items)
+    if len(items) <= _MOST_ITEMS:
+        return items, len(items)
+    suspects = np.argsort(-_likeness(columns, column)[: len(items)], kind="stable")[: _MOST_ITEMS // 2]
+    spread = np.linspace(0, len(items) - 1, _MOST_ITEMS // 2).round().astype(int)
+    return [items[at] for at in np.union1d(suspects, spread)], len(items)
+
+
+def _likeness(columns: Splits, column: str) -> Array:
+    """For each item of the target, its closest correlation with any feature, so that no copy is passed over."""
+    with columns.recording():
+        features = features_of(columns, *NUMERIC, Kind.WINDOW)
+        rows = survey(columns, column, *features, rows=_SCREENED_ROWS)
+    labels = _standardized(as_array(rows[column]))
+    best = np.zeros(labels.shape[1])
+    for feature in features:
+        best = np.maximum(best, np.abs(labels.T @ _standardized(as_array(rows[feature]))).max(axis=1, initial=0))
+    return best
+
+
+def _standardized(values: Array) -> Array:
+    with quietly():
+        flat = values.reshape(len(values), -1).astype(float)
+        return np.nan_to_num((flat - np.nanmean(flat, axis=0)) / np.nanstd(flat, axis=0), posinf=0, neginf=0)
 
 
 def _first_lists(columns: Columns, column: str) -> Array | None:
@@ -61,7 +88,9 @@ def _first_lists(columns: Columns, column: str) -> Array | None:
 
 
 def _is_one_hot(labels: Array) -> bool:
-    return bool(labels.ndim == 2 < labels.size and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
+    return bool(
+        labels.ndim == 2 and labels.size > 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()
+    )
 
 
 def _one_value(columns: Columns, column: str, item: tuple[int, ...]) -> tuple[str, str]:

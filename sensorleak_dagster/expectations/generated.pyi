@@ -61,7 +61,7 @@ class ExpectSplitsToHaveNoNearDuplicates(CheckExpectation, PolicyFields):
     """Expect that no held-out row is a near copy or a blend of train rows."""
 
 class ExpectSplitsToNotInterleave(CheckExpectation, PolicyFields):
-    """Expect that the splits do not interleave along a recording that has no time column."""
+    """Expect that the splits do not interleave along a recording that has no declared time."""
 
 class ExpectSplitsToShareNoHiddenGroups(CheckExpectation, PolicyFields):
     """Expect that no undeclared subject or device is on both sides."""

@@ -1,5 +1,6 @@
 """Arrays, tensors and data sets as named columns. No library is imported for it: each is known by its protocol."""
 
+import os
 import zipfile
 from collections.abc import Mapping, Sized
 from pathlib import Path
@@ -32,7 +33,14 @@ def is_array(value: object) -> bool:
 def is_pair(value: Any) -> bool:
     """Whether it is `(X, y)`, perhaps with a third array, and not a list of windows."""
     is_short = isinstance(value, tuple | list) and 2 <= len(value) <= 3
-    return is_short and all(isinstance(part, Sized) and not isinstance(part, str) for part in value)
+    return is_short and all(
+        is_array_file(part) or is_frame(part) or (isinstance(part, Sized) and not isinstance(part, str))
+        for part in value
+    )
+
+
+def is_array_file(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) and os.fspath(value).lower().endswith(".npy")
 
 
 def named_arrays(side: Any, policy: Policy) -> dict[str, Any] | None:
@@ -46,9 +54,8 @@ def named_arrays(side: Any, policy: Policy) -> dict[str, Any] | None:
             return {str(name): each.transpose(along, ...) for name, each in side.items() if along in each.dims}
         return {str(name): values for name, values in side.items()}
     if is_pair(side):
-        # A label that the policy names, and `X` lacks, is the second array.
-        wanted = [name for name in policy.targets if name not in getattr(side[0], "columns", ())]
-        return dict(zip([INPUTS, wanted[0] if len(wanted) == 1 else LABELS, "extra"], side, strict=False))
+        label = policy.targets[0] if len(policy.targets) == 1 else LABELS
+        return dict(zip([INPUTS, label, "extra"], side, strict=False))
     if isinstance(side, Sized) and hasattr(side, "__getitem__") and not isinstance(side, str | bytes):
         return _gathered(side, policy)
     return None
@@ -95,7 +102,7 @@ def to_numpy(values: Any) -> Array:
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = values.float() if "bfloat" in str(values.dtype) else values
-    if isinstance(values, list | tuple) and values and is_array(values[0]):
+    if isinstance(values, list | tuple) and values and (is_array(values[0]) or isinstance(values[0], list)):
         return _stacked([to_numpy(each) for each in values])
     return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
 

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
 from types import MappingProxyType
@@ -20,6 +20,7 @@ from sensorleak_dagster.inputs.arrays import (
     common_length,
     coordinates,
     is_frame,
+    is_pair,
     named_arrays,
     to_column,
     to_numpy,
@@ -54,6 +55,8 @@ class Table(ABC):
     # The columns that may hold structs, known without converting any.
     structs: Sequence[str] = ()
     from_arrays = False
+    # The columns that came as `y`, which are the targets unless the policy names others.
+    labels: Sequence[str] = ()
     # Each column that was cut from a matrix → the matrix.
     parts: Mapping[str, str] = MappingProxyType({})
 
@@ -159,7 +162,8 @@ def open_table(data: Any, policy: Policy) -> Table:
     """Wrap a table of any supported kind, or the file or folder at a path."""
     if isinstance(data, Table):
         return data
-    if is_paths(data):
+    # A tuple of NumPy files is `(X, y)`.
+    if is_paths(data) and not (isinstance(data, tuple) and is_pair(data)):
         data = open_path(data, policy)
     if isinstance(data, Sheet):
         return _from_sheet(data, policy)
@@ -191,36 +195,67 @@ def open_table(data: Any, policy: Policy) -> Table:
     return table
 
 
-def _from_arrays(given: Mapping[str, Any], labels: Mapping[str, Any], policy: Policy) -> Table:
-    """`labels` name the rows, and are no features. A matrix gets a column such as `X[3]` for each of its own."""
-    given = {
-        name: open_path(each, policy) if isinstance(each, str | os.PathLike) else each for name, each in given.items()
-    }
+def _from_arrays(given: Mapping[str, Any], row_names: Mapping[str, Any], policy: Policy) -> Table:
+    """`row_names` are no features. A matrix gets a column such as `X[3]` for each of its own."""
+    given = {name: open_path(each, policy) if _is_path(each) else each for name, each in given.items()}
+    labels = {LABELS, *policy.targets}
     frames = {
         name: open_table(each, policy)
         for name, each in given.items()
-        if isinstance(each, Sheet) or (is_frame(each) and name != LABELS)
+        if isinstance(each, Sheet) or (is_frame(each) and (name not in labels or _has_own_labels(each, policy)))
     }
-    arrays = {name: to_numpy(each) for name, each in (labels | given).items() if name not in frames}  # type: ignore[operator]
+    arrays = {name: to_numpy(each) for name, each in (row_names | given).items() if name not in frames}  # type: ignore[operator]
     rows = common_length(
         {name: frame.rows for name, frame in frames.items()}
         | {name: len(np.atleast_1d(each)) for name, each in arrays.items()}
     )
-    readers: dict[str, Callable[[], pl.Series]] = {
-        column: partial(_series, frame, column) for frame in frames.values() for column in frame.columns
-    }
+    label_columns = [column for name in frames if name in labels for column in frames[name].columns]
+    readers: list[tuple[str, Callable[[], pl.Series]]] = []
+    for name, frame in frames.items():
+        taken = () if name in labels else {*arrays, *label_columns}
+        readers += [(_own_name(name, each, taken, policy), partial(_series, frame, each)) for each in frame.columns]
     whole = {LABELS, *policy.role_columns, *(policy.ignore or ()), *(policy.known_at or ())}
     parts: dict[str, str] = {}
     for name, array in arrays.items():
         if array.ndim == 2 and 1 < array.shape[1] <= _WIDEST_MATRIX and name not in whole:
             parts |= (own := {f"{name}[{at}]": name for at in range(array.shape[1])})
-            readers |= {part: partial(to_column, array[:, at]) for at, part in enumerate(own)}
+            readers += [(part, partial(to_column, array[:, at])) for at, part in enumerate(own)]
         else:
-            readers[name] = partial(to_column, array[:, 0] if array.shape[1:] == (1,) else array)
-    index_columns = [*labels, *(column for frame in frames.values() for column in frame.index_columns)]
-    table = MemoryTable(list(readers), rows, lambda name: readers[name](), index_columns)
+            readers.append((name, partial(to_column, array[:, 0] if array.shape[1:] == (1,) else array)))
+    indexes = [column for name, frame in frames.items() if name not in labels for column in frame.index_columns]
+    reader_of = dict(readers)
+    table = MemoryTable(
+        [name for name, _ in readers], rows, lambda name: reader_of[name](), [*row_names, *indexes, *label_columns]
+    )
     table.parts = parts
+    table.labels = label_columns or [LABELS] * (LABELS in arrays)
+    # `train_test_split` leaves the order of the recording in the index of each frame or series.
+    if indexed := next((frame for frame in frames.values() if frame.has_index), None):
+        table.has_index, reader_of[INDEX] = True, partial(_series, indexed, INDEX)
     return table
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _has_own_labels(frame: Any, policy: Policy) -> bool:
+    """Whether a frame of labels holds several targets, and not one that is one-hot or a sequence."""
+    schema = nw.from_native(frame).collect_schema()
+    return not set(policy.targets).isdisjoint(schema) or len(set(schema.values())) > 1
+
+
+def _own_name(frame: str, column: str, taken: Collection[str], policy: Policy) -> str:
+    """An accelerometer's `y` beside the labels `y` becomes `X.y`."""
+    if column not in taken:
+        return column
+    name = f"{frame}.{column}"
+    if column in (*(policy.features or ()), *(policy.ignore or ())):
+        raise LeakageInputError(
+            f"{quote(column)} names both an array and a column of {quote(frame)}. Call that column {quote(name)} in "
+            "the policy."
+        )
+    return name
 
 
 def with_constants(table: Table, values: Mapping[str, Any]) -> Table:

@@ -24,7 +24,7 @@ class Axis:
 
 
 def miss(earlier: Any, later: Any, share: float) -> Any:
-    """How far two sizes are from giving `share` to the later, as the share of rows that it is worth dropping."""
+    """The penalty for not giving `share` to the later size, in shares of the rows dropped."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return 0.2 * np.abs(
             np.nan_to_num(

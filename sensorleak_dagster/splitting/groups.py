@@ -40,7 +40,7 @@ def long_axis(vectors: Array) -> Array:
 
 
 def regions(vectors: Array, groups: Array, radius: float, least: int, rng: np.random.Generator) -> Array:
-    """Compact blocks of whole groups: `least` of equal size, and more where a cut runs through thin country."""
+    """Compact blocks of whole groups: `least` of equal size, and more where a cut passes few rows."""
     sizes = np.bincount(groups)
     if len(sizes) < len(groups):
         vectors = np.column_stack([np.bincount(groups, axis) / sizes for axis in vectors.T])[groups]

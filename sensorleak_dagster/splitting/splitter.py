@@ -57,7 +57,7 @@ class Splitter:
             best = self._best(self._proposals(shares), lambda sides: self._purged_split(sides, shares))
             sizes = np.array([mask.sum() for mask in best.masks])
             if best.dropped and sizes.all() and np.abs(np.log(sizes / sizes.sum() / shares)).max() > 0.1:
-                # Dropped rows have upset the shares, so aim off by as much.
+                # Try again with shares that make up for the dropped rows.
                 aims = shares**2 / sizes
                 again = self._best(self._proposals(aims / aims.sum()), lambda sides: self._purged_split(sides, shares))
                 best = min(best, again, key=lambda outcome: outcome.cost)

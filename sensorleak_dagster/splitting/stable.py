@@ -29,7 +29,7 @@ def stable_sides(roles: Roles, shares: Array, seed: int) -> Array:
         return cut(Axis(starts, starts), None, shares, rng)
     if not roles.ordered:
         return _hashed(identity, shares, seed)
-    # A row stays only if both its group and its time are on one side, so each rule takes the root of the share.
+    # A row stays only if both its group and its time are on one side, so each rule uses the share's square root.
     roots = np.sqrt(shares) / np.sqrt(shares).sum()
     sides = _hashed(identity, roots, seed)
     return np.where(sides == cut(roles.timeline, None, roots, rng), sides, TORN)

@@ -38,16 +38,19 @@ def verified_split(
     splitter = Splitter(table, policy, seed)
     sides, dropped = splitter.split(shares, stable=stable)
     matches = _matches(table, policy, sides)
-    if len(matches) > _FEW_MATCHES * np.sum(sides > 0) and not (stable or splitter.roles.ordered):
-        groups = _matched_groups(table, policy, int(len(sides) * shares.min()), seed)
-        sides, dropped = Splitter(table, policy, seed, together=groups).split(shares)
-        matches = _matches(table, policy, sides)
+    largest = max(int(len(sides) * shares.min()), 1)
+    # Windows often come in the order in which they were cut, and then blocks of rows have the fewest borders.
+    for groups in (lambda: np.arange(len(sides)) // largest, lambda: _matched_groups(table, policy, largest, seed)):
+        if len(matches) > _FEW_MATCHES * np.sum(sides > 0) and not (stable or splitter.roles.ordered):
+            other = Splitter(table, policy, seed, together=groups()).split(shares)
+            if len(fewer := _matches(table, policy, other[0])) < len(matches):
+                (sides, dropped), matches = other, fewer
     sizes = np.bincount(sides[sides >= 0])
     if len(matches):
-        # The next windows along may still share a few samples with train, too few to prove anything.
+        # Count the matched rows as train and search again, to drop their neighbours too.
         trained_on = np.where(np.isin(np.arange(len(sides)), matches[:, 0]), 0, sides)
         matches = np.concatenate([matches, _matches(table, policy, trained_on)])
-    # Fewer held-out rows leave less to chance, so one round may not be the last.
+    # Dropping rows can make weak matches significant, so repeat.
     while len(matches):
         sides[matches[:, 0]] = -1
         dropped["for sharing raw samples or a recording with an earlier side"] += len(np.unique(matches[:, 0]))
@@ -71,8 +74,9 @@ def _matches(table: pl.DataFrame, policy: Policy, sides: Array) -> Array:
     if not np.bincount(sides + 1, minlength=3)[1:].all():
         return none
     splits = _as_splits(table, policy, sides)
-    measured = (check.measurement(splits) for check in checks)
-    pairs = [seen.details(None)["test_row", "train_row"].to_numpy() for seen in measured if seen.found and seen.details]
+    findings = run_checks(splits, checks, raise_bad_input=True)
+    blocked = [each for each in findings if each.status == "leak" and each.severity == "error"]
+    pairs = [each.details()[["test_row", "train_row"]].to_numpy() for each in blocked]
     return np.concatenate([none, *pairs])
 
 

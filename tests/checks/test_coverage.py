@@ -34,7 +34,7 @@ COLUMNS = {
     "blob": (Kind.OPAQUE, [RNG.bytes(200) for _ in ROWS]),
     "nulls": (Kind.EMPTY, np.full(120, np.nan)),
     "row_number": (Kind.COUNTER, ROWS),
-    "is_train": (Kind.COUNTER, ROWS < 96),
+    "is_train": (Kind.MARK, ROWS < 96),
     "uuid": (Kind.ID, [RNG.bytes(16).hex() for _ in ROWS]),
     "stamp": (Kind.TIME, RNG.integers(10**6, size=120).astype("M8[s]").astype("M8[us]")),
 }

@@ -196,3 +196,63 @@ def test_refusals(monkeypatch):
     monkeypatch.setattr(arrays, "MOST_GATHERED_VALUES", 1000)
     with pytest.raises(LeakageInputError, match="at most 1,000 are gathered"):
         audit(each_side(Items)(None), Policy())
+
+
+LABELS = np.random.default_rng(7).normal(size=200)
+AXES = pd.DataFrame(np.random.default_rng(8).normal(size=(200, 3)), columns=list("xyz"))
+
+
+@pytest.mark.parametrize("policy", [Policy(), Policy(target="y")])
+def test_a_feature_named_like_the_labels_is_still_examined(policy):
+    assert audit(train_test_split(AXES, LABELS), policy).passed
+    found = audit(train_test_split(AXES.assign(y=2 * LABELS + 1), LABELS), policy)["target_leakage"]
+    assert (found.status, found.columns) == ("leak", ["X.y"])
+    with pytest.raises(LeakageInputError, match=r"Call that column `X\.y`"):
+        audit(train_test_split(AXES, LABELS), policy.replace(features=["x", "y"]))
+
+
+@pytest.mark.parametrize("policy", [Policy(), Policy(target=["t", "u"])])
+def test_a_frame_of_labels_keeps_its_columns(policy):
+    labels = pd.DataFrame({"t": np.where(AXES.x > 0, "up", "down"), "u": LABELS})
+    report = audit(train_test_split(AXES.assign(z=LABELS), labels), policy)
+    assert [(each.check, each.columns) for each in report.findings if not each.passed] == [("target_leakage", ["z"])]
+
+
+def test_the_index_of_a_frame_beside_its_labels_gives_the_order():
+    assert audit(train_test_split(AXES.cumsum(), LABELS, random_state=0), Policy())["shuffled_stream"].status == "leak"
+
+
+def test_inputs_and_labels_are_never_taken_for_sides():
+    with pytest.raises(LeakageInputError, match="or two sides"):
+        make_split([AXES.x.to_numpy(), LABELS], Policy())
+    inputs, labels = make_split((AXES, AXES.add_prefix("next_") ** 2), Policy())["train"]
+    assert inputs.shape == labels.shape == (160, 3)
+    assert audit([AXES[:150].assign(label=LABELS[:150]), AXES[150:]], Policy(target="label")).passed
+
+
+def test_make_split_takes_files_lists_and_lazy_frames(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("X.npy", AXES.to_numpy())
+    np.save("y.npy", LABELS)
+    for data in (
+        ("X.npy", "y.npy"),
+        (pl.from_pandas(AXES).lazy(), LABELS),
+        (sparse.coo_matrix(AXES), LABELS),
+        ([[1.0 * row] * (1 + row % 3) for row in range(200)], LABELS),
+        train_test_split(AXES, list(LABELS)),
+    ):
+        sides = make_split(data, Policy())
+        assert sorted([*sides["train"][1], *sides["test"][1]]) == sorted(LABELS)
+    assert make_split({"X": "X.npy", "y": "y.npy"}, Policy())["test"]["X"].shape == (40, 3)
+    AXES[:100].to_csv("a.csv", index=False)
+    AXES[100:].to_csv("b.csv", index=False)
+    assert len(make_split({"train": "a.csv", "test": "b.csv"}, Policy())) == 200
+    with pytest.raises(LeakageInputError, match="only some have `y`"):
+        make_split({"train": AXES.to_numpy(), "test": (AXES.to_numpy(), LABELS)}, Policy())
+
+
+@pytest.mark.parametrize("step", [1, 17, 46])
+def test_a_copy_of_any_step_of_a_sequence_is_found(step):
+    labels = np.random.default_rng(9).normal(size=(200, 48))
+    found = audit(train_test_split(AXES.assign(z=labels[:, step]), labels), Policy())["target_leakage"]
+    assert (found.status, found.columns) == ("leak", ["z"])

@@ -69,3 +69,10 @@ def test_windows_without_spans_are_kept_apart(shape, least_kept, shuffled):
 def test_windows_that_all_overlap_are_refused():
     with pytest.raises(LeakageInputError, match="share raw samples"):
         make_split(windows(1, 60, 1), Policy())
+
+
+def test_overlap_that_the_audit_would_not_block_costs_no_rows():
+    signal = np.random.default_rng(0).normal(size=620)
+    table = pd.DataFrame({"t": range(601), "X": list(np.lib.stride_tricks.sliding_window_view(signal, 20))})
+    assert len(make_split(table, Policy(time="t", horizon=1, generalize_to="future"))) >= 599
+    assert len(make_split(table, Policy(row_id="t", severities={"shared_samples": "warn"}), stable=True)) == 601

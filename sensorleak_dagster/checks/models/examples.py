@@ -13,6 +13,7 @@ from sensorleak_dagster.dataset.sides import sides_of
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
+from sensorleak_dagster.inputs.arrays import INPUTS
 from sensorleak_dagster.inputs.tables import ROW, open_table
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.stats.arrays import Array
@@ -23,7 +24,7 @@ MOST_ROWS = 20_000_000
 
 
 def open_splits(data: Any, policy: Policy) -> Splits:
-    """A table with no split column becomes one comparison of all rows with themselves; `is_split` tells."""
+    """With no split column, all rows are both train and test. `is_split` tells."""
     policy, cv = require_policy(policy), None
     if sides_of(data, policy) is None and not policy.fold and policy.split == Policy().split:
         table = open_table(data, policy)
@@ -68,7 +69,9 @@ class Examples:
 
 def examples_for(estimator: Any, splits: Splits) -> Examples:
     names = getattr(estimator, "feature_names_in_", None)
-    columns = splits.features if names is None else list(names)
+    # A column of `X` that has the name of the labels is held as `X.y`.
+    own = {name.removeprefix(f"{INPUTS}."): name for name in splits.features}
+    columns = splits.features if names is None else [own.get(name, name) for name in names]
     if absent := [column for table in splits.tables for column in columns if column not in table.columns]:
         raise LeakageInputError(
             f"The estimator was fitted with the column {listing(absent[:1])}, which the data lacks. "
@@ -91,5 +94,5 @@ def examples_for(estimator: Any, splits: Splits) -> Examples:
             "Name its inputs, in their order, in the policy's `features`.",
             "features",
         )
-    inputs = rows.select(columns).to_pandas()
+    inputs = rows.select(columns).to_pandas().set_axis(columns if names is None else list(names), axis=1)
     return Examples(inputs.to_numpy() if names is None and width else inputs, y, partitions)

@@ -19,7 +19,7 @@ from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.wording import listing, quote, verb
 from sensorleak_dagster.workers import run_all
 
-TRAIN, EITHER, NEITHER, RANDOM = "train", "any of them", "none of them", "cannot be told"
+TRAIN, EITHER, NEITHER, RANDOM = "train", "the same on any rows", "none of them", "cannot be told"
 ALL_ROWS, HELDOUT, EARLIER = "all rows", "the held-out rows", "all but the last split"
 _PROBE_ROWS = 200
 _ROUNDING = 1e-9
@@ -143,7 +143,7 @@ def _source(
     """The rows that gave a step's `own` state, judged by two fits on train and by fits on `others`."""
     noise = {name: distance(honest.get(name), again.get(name)) + _ROUNDING for name in own}
     to_honest = {name: distance(values, honest.get(name)) for name, values in own.items()}
-    # Two draws of one random number may be close by luck, which says nothing of a third.
+    # A single random number can agree twice by luck, so it is ignored.
     noise |= {name: np.inf for name, values in own.items() if values.size == 1 and noise[name] > 1e-6}
     # To pass, a deterministic step must match. Being nearer to an honest fit than to a leaky one is not enough.
     passing = {name: _SAME_FIT if noise[name] < _SAME_FIT else np.inf for name in own}
@@ -179,12 +179,12 @@ def _measurement(splits: Splits, sources: dict[str, str]) -> Measurement:
     doubts = []
     if steps(NEITHER):
         doubts.append(
-            f"{matches(NEITHER)} a fit neither on train nor on all rows, so it may have seen some held-out "
+            f"{matches(NEITHER)} neither a fit on train nor one on all rows, so it may have seen some held-out "
             "rows. Fit it on train, or give the data that went into it."
         )
     honest = f"{matches(TRAIN, EITHER)} a fit on train." if steps(TRAIN, EITHER) else ""
     if steps(RANDOM) and steps(TRAIN):
-        honest += f" Two fits of {listing(steps(RANDOM))} never agree, so the rest of the pipeline stands for it."
+        honest += f" Left out for being random: {listing(steps(RANDOM))}."
     elif steps(RANDOM):
         doubts.append(f"Two fits of {listing(steps(RANDOM))} differ too much to compare: set its `random_state`.")
     refitted = f"{matches(EARLIER)} a fit on {EARLIER}." if steps(EARLIER) and not (leaks or doubts) else ""

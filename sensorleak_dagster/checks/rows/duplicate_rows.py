@@ -48,13 +48,18 @@ class DuplicateRows(Check):
             missing=missing,
             doubt=f"These are not local files with contents to read: {listing(unread)}." if unread else None,
             irrelevant={file: "its files were compared as bytes, and their contents were not decoded"} if file else {},
-            proven=any(each.proven for each in matches),
+            proven=bool(same_files) or (any(each.proven for each in matches) and not _may_be_settings(splits)),
             exact=all(each.exact for each in matches),
             details=lambda limit: gather_details(
                 matches, partial(copy_details, splits), limit, ["train_row", "test_row", "train_copies"]
             ),
             chart=lambda: _chart(splits, affected.rows, matching_rows),
         )
+
+
+def _may_be_settings(splits: Splits) -> list[str]:
+    """Held out on purpose, a temperature marks the side too. Only equal labels then show that the rest is a copy."""
+    return [] if splits.policy.target else features_of(splits, Kind.MARK)
 
 
 def _chart(splits: Splits, copies: int, matching_rows: int) -> Bars:
@@ -88,8 +93,10 @@ def _summary(splits: Splits, compared: list[str], copies: int, matches: list[Mat
     else:
         sentence = f"No {splits.heldout_name} row equals {scope}"
     if left_out := [column for column in features_of(splits, *BOOKKEEPING) if column not in compared]:
-        sentence += f" (leaving out {listing(left_out)} as ids or timestamps)"
+        sentence += f" (leaving out {listing(left_out)} as ids, times or marks of the side)"
     sentence += "." if all(each.exact for each in matches) else "; chance was judged on the rarest matches only."
     if copies and not any(each.proven for each in matches):
         sentence += " Their labels, times or number suggest that they may be held or shared readings instead."
+    elif copies and (settings := _may_be_settings(splits)):
+        sentence += f" If {listing(settings)} was held out on purpose, they are no copies."
     return sentence

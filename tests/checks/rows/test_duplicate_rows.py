@@ -289,3 +289,10 @@ def test_windows_that_agree_in_most_steps_are_no_copies(store):
     windows[9] = np.where(windows[2] == 0, -0.0, windows[2])
     found = duplicates(pl.DataFrame({"window": store(windows), "split": np.resize(["train"] * 4 + ["test"], 50)}))
     assert (found.affected_rows, found.metrics["matching_rows"]) == (1, 1)
+
+
+def test_a_setting_that_is_held_out_on_purpose_blocks_nothing():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)).repeat(5, axis=0), columns=["p", "q"])
+    frame["temp"] = np.tile([10.5, 20.5, 30.5, 40.5, 50.5], 200)
+    found = duplicates(frame.assign(split=np.where(frame["temp"] > 50, "test", "train")))
+    assert (found.severity, "If `temp` was held out on purpose" in found.summary) == ("warn", True)

@@ -46,6 +46,7 @@ class FutureFeatures(Check):
     )
     expectation = "ExpectFeaturesToNotReadTheFuture"
     each_target = True
+    drops = True
     can_hide_in = (Kind.NUMBER, Kind.TEXT, Kind.DURATION, Kind.WINDOW, Kind.OPAQUE)
     needs = ("time",)
 

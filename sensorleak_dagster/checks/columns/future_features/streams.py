@@ -146,8 +146,17 @@ class Streams:
         name, chart = self.columns[feature], partial(self._chart, feature, source, row)
         words = f"{{has}} {quote(name)}, which is {formula}" if name in self.windows else f"{{is}} {formula}"
         column, of_labels = self.windows.get(name, [name])[-1], source == self.target
+        places = [name] if len(self.windows.get(name, ())) == 1 else []
         return LookAhead(
-            column, mechanism, words, chart, proven=proven, feature=feature, source=source, reads_labels=of_labels
+            column,
+            mechanism,
+            words,
+            chart,
+            proven=proven,
+            places=places,
+            feature=feature,
+            source=source,
+            reads_labels=of_labels,
         )
 
     def _chart(self, feature: int, source: int, row: int) -> Plot:

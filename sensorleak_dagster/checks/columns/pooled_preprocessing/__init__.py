@@ -119,7 +119,8 @@ def _culprits(splits: Splits, numbers: Numbers, pool: Pool, found: list[Fit]) ->
             by_column[column].append(fit)
     for column, (fit, *others) in by_column.items():
         channels = dict.fromkeys(numbers.names[each.at] for each in (fit, *others) if each.mechanism == fit.mechanism)
-        where = f", in {listing(channels)}" if any(name.count("[") > column.count("[") for name in channels) else ""
+        places = [name for name in channels if name.count("[") > column.count("[")]
+        where = f", in {listing(places)}" if places else ""
         trace = f"{fit.trace} with them, and not without" if pool.trains else f"{fit.trace} on them alone"
         step, mechanism = fit.step, fit.mechanism
         if not fit.proven:
@@ -127,4 +128,6 @@ def _culprits(splits: Splits, numbers: Numbers, pool: Pool, found: list[Fit]) ->
             step, trace = f"probably {step}", f"{trace}, though {doubt}"
             mechanism = "likely_imputation" if "imputation" in mechanism else mechanism
         description = f"{{was}} {step} {pool.words}{where}: {trace}"
-        yield Culprit(column, mechanism, description, fit.chart, among(pool.partitions), proven=fit.proven)
+        yield Culprit(
+            column, mechanism, description, fit.chart, among(pool.partitions), proven=fit.proven, places=places
+        )

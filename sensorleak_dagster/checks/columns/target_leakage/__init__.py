@@ -30,6 +30,7 @@ class TargetLeakage(Check):
     can_hide_in = (*_READABLE, Kind.OPAQUE)
     needs = ("target",)
     each_target = True
+    drops = True
 
     def measure(self, splits: Splits) -> Measurement:
         target = target_of(splits)

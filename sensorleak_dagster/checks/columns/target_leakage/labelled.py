@@ -78,8 +78,9 @@ class Labelled:
     ) -> Culprit:
         """`what` completes "The value is …"."""
         column = self.sources[at]
-        start = f"{{has}} a value, {quote(self.name(at))}, that is" if self.lines[column].ndim else "{is}"
-        return Culprit(column, mechanism, start + ("" if what[0] == "," else " ") + what, chart, where)
+        places = [self.name(at)] if self.lines[column].ndim else []
+        start = f"{{has}} a value, {quote(places[0])}, that is" if places else "{is}"
+        return Culprit(column, mechanism, start + ("" if what[0] == "," else " ") + what, chart, where, places=places)
 
     def lag_error(self, at: int) -> float:
         """How far an honest lag is from the label, as a share of the spread. It is 1 if labels do not persist.

@@ -37,7 +37,7 @@ _MOST_COMPARED = 64
 
 @dataclass(frozen=True)
 class Trial:
-    """`clusters` groups the rows of `honest` into those that stand or fall together."""
+    """`clusters` groups the rows of `honest` into those whose errors are correlated."""
 
     goals: tuple[str, ...]
     given: Score

@@ -10,6 +10,7 @@ from sensorleak_dagster.checks.spanning import GROUP, Spanning
 from sensorleak_dagster.dataset.kinds import Kind, features_of
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.finding import Cure
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.stats.evidence import least_evidence
 from sensorleak_dagster.wording import count, listing, quote
@@ -23,10 +24,9 @@ class HiddenGroups(Check):
     kind = "sign"
     claim = "no undeclared subject or device is on both sides"
     remedy = (
-        "If it is a plain category, list it in `ignore`. If the model must work for new groups, put the group in a "
-        "column, name it in `entity`, and split again"
+        "If the model must work for new groups, put the group in a column, list it in `entity`, and split again. "
+        "If it is a plain category, accept this finding."
     )
-    resplits = True
     expectation = "ExpectSplitsToShareNoHiddenGroups"
     can_hide_in = (Kind.NUMBER, Kind.WINDOW, Kind.OPAQUE)
 
@@ -52,6 +52,12 @@ class HiddenGroups(Check):
         return Measurement(found=False, summary=f"The features give away no group in {names} that is on both sides.")
 
 
+def _hold_out(column: str, policy: Policy) -> Cure:
+    entity = [*policy.to_dict().get("entity", []), column]
+    advice = f"If the model must work for new groups, list {quote(column)} in `entity`, and hold out whole ones"
+    return Cure(advice, resplit=True, goal="new_entities", field="entity", settings={"entity": entity})
+
+
 def _found(splits: Splits, best: Recognition) -> Measurement:
     column = best.grouping.column
     frame, label = splits.frame(column), quote(column)
@@ -72,6 +78,7 @@ def _found(splits: Splits, best: Recognition) -> Measurement:
         affected=spanning.affected,
         columns=[column],
         metrics={"shared_groups": spanning.groups, "own_share": best.own_share, "chance_share": best.chance_share},
+        cure=None if best.grouping.pattern else _hold_out(column, splits.policy),
         details=spanning.details,
         chart=lambda: Bars("The nearest train row is of the same group", "% of held-out rows", [column], series),
     )

@@ -16,9 +16,10 @@ from sensorleak_dagster.dataset.kinds import Kind, features_of
 from sensorleak_dagster.dataset.layout import Pair
 from sensorleak_dagster.dataset.numeric import as_array
 from sensorleak_dagster.dataset.splits import Splits
+from sensorleak_dagster.finding import Cure
 from sensorleak_dagster.inputs.engines import first_rows
 from sensorleak_dagster.inputs.tables import ROW
-from sensorleak_dagster.wording import listing, verb
+from sensorleak_dagster.wording import listing, quote, verb
 
 CHART_ROWS = 120
 
@@ -27,8 +28,7 @@ class ShuffledStream(Check):
     name = "shuffled_stream"
     kind = "sign"
     claim = "the splits do not interleave along a recording that has no declared time"
-    remedy = "Name a column with each row's time or position in `time`, and hold out whole stretches"
-    resplits = True
+    remedy = "Put each row's time or position in a column, name it in `time`, and hold out the latest rows."
     expectation = "ExpectSplitsToNotInterleave"
     can_hide_in = (Kind.NUMBER, Kind.WINDOW, Kind.OPAQUE)
 
@@ -85,9 +85,19 @@ def _found(splits: Splits, order: Order, recording: Recording, following: Follow
         columns=following.columns,
         metrics={"nearer_share": following.share},
         exact=not recording.by_value,
+        cure=_cure(splits, order),
         details=details,
         chart=partial(_chart, recording, following.columns[0]),
     )
+
+
+def _cure(splits: Splits, order: Order) -> Cure | None:
+    if splits.policy.group_keys or splits.policy.window_start:
+        return Cure("Hold out whole recordings or stretches of them", resplit=True)
+    if order.column:
+        advice = f"Name {quote(order.column)} in `time`, and hold out the latest rows"
+        return Cure(advice, resplit=True, goal="future", field="time", settings={"time": order.column})
+    return None
 
 
 def _chart(recording: Recording, column: str) -> Plot:

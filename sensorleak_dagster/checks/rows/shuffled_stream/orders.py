@@ -24,6 +24,7 @@ class Order:
 
     key: str
     words: str
+    column: str | None = None
 
 
 def orders(splits: Splits) -> Iterator[Order]:
@@ -34,7 +35,7 @@ def orders(splits: Splits) -> Iterator[Order]:
     taken = {policy.split, policy.fold, *policy.targets, *policy.stream_columns, *policy.entity_columns}
     for column in sorted(set.intersection(*(set(table.columns) for table in tables)) - taken):
         kind, stored = kinds.get(column), tables[0].dtype(column) if column not in kinds else None
-        counts = kind is Kind.COUNTER or column == policy.window_start or (stored and names_rows(column))
+        counts = kind in (Kind.COUNTER, Kind.MARK) or column == policy.window_start or (stored and names_rows(column))
         counts = counts or column in tables[0].index_columns or names_time(column)
         if not (counts or kind in (Kind.TIME, Kind.DURATION) or (stored and not stored.is_numeric())):
             continue
@@ -42,9 +43,9 @@ def orders(splits: Splits) -> Iterator[Order]:
         with suppress(LeakageInputError):
             dtype = splits.dtypes(column)[column]
             if dtype.is_numeric() and counts:
-                yield Order(column, quote(column))
+                yield Order(column, quote(column), column)
             elif kind is Kind.TIME or dtype in (nw.Date, nw.Datetime, nw.Duration):
-                yield Order(splits.times(column)[1][0], quote(column))
+                yield Order(splits.times(column)[1][0], quote(column), column)
     yield Order(ROW, "the table" if len(tables) == 1 else "the tables, fitted together by their values")
 
 
