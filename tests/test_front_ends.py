@@ -22,7 +22,8 @@ def through_dagster(table, policy, check, _):
     result = dg.materialize([readings, *checks], resources={"io_manager": dg.mem_io_manager}, raise_on_error=False)
     (evaluation,) = result.get_asset_check_evaluations()
     found = evaluation.metadata["finding"].value
-    assert evaluation.metadata["affected_rows"].value == found["affected_rows"]
+    # A count of zero is left out, so that it is not plotted.
+    assert evaluation.metadata.get("affected_rows", dg.MetadataValue.int(0)).value == found["affected_rows"]
     assert len(evaluation.description) < 60_000
     return found, evaluation.passed
 

@@ -185,7 +185,7 @@ def test_the_export_gives_each_leaking_row_once_with_its_values(run, readings, f
 
 def test_the_verdict_counts_the_checks_that_did_not_run(run, readings):
     missing = len(json.loads(run("audit readings.csv --target level --json").stdout)["not_run"])
-    assert run("audit readings.csv").stdout.endswith(f" {missing} more did not run.\n")
+    assert run("audit readings.csv --target level").stdout.endswith(f" {missing} more did not run.\n")
 
 
 def test_a_cut_export_says_so(run, readings, monkeypatch):

@@ -77,7 +77,7 @@ def test_a_query_with_a_row_condition(database):
     asset = database.source.add_query_asset("query", f"SELECT * FROM {database.table} WHERE lat > 50")
     expectation = sle.ExpectSplitsToBeLeakFree(**POLICY.to_dict(), row_condition=Column("sensor") != "S5")
     result = asset.add_batch_definition_whole_table("all").get_batch().validate(expectation)
-    assert findings(result) == audited(frame[20:100])
+    assert findings(result) == audited(frame[20:100].reset_index(drop=True))
 
 
 def test_a_partition(database):
@@ -85,7 +85,7 @@ def test_a_partition(database):
     database.batch(frame)
     daily = database.source.get_asset("table").add_batch_definition_daily("daily", "time")
     result = daily.get_batch({"year": 2026, "month": 3, "day": 2}).validate(sle.build_leakage_suite(POLICY))
-    assert findings(result) == audited(frame[24:48])
+    assert findings(result) == audited(frame[24:48].reset_index(drop=True))
 
 
 def test_a_row_condition_cannot_filter_a_split_away(database):

@@ -225,5 +225,6 @@ def test_a_suite_converts_each_column_once_and_keeps_none(validate, monkeypatch)
 
     before = live_tables()
     validate(suite, readings())
-    assert sorted(converted) == sorted(readings().columns.drop("c"))
+    # An ignored column is read too, as a feature may have been computed from it.
+    assert sorted(converted) == sorted(readings().columns)
     assert live_tables() <= before

@@ -26,8 +26,8 @@ _NEGLIGIBLE = 0.02
 _SEGMENT, _BLOCK = 128, 256
 # Screens pass the pairs that agree by this many standard errors.
 _SCREEN = 4
-# The agreement in one segment that is enough by itself.
-_STANDS_OUT = 0.5
+# A segment that agrees this well is worth a regression of its own.
+_STANDS_OUT = 0.4
 
 
 def filters(streams: Streams, explained: set[str]) -> Iterator[LookAhead]:
@@ -108,7 +108,8 @@ def _standing_out(segments: Array) -> int | None:
     """The middle row of the segment that agrees best, if most others agree far less."""
     sizes = np.abs(segments)
     best = int(sizes[:-1].argmax()) if len(sizes) > 1 else 0
-    return best * _SEGMENT + _SEGMENT // 2 if sizes[best] > 1.5 * np.quantile(sizes, 0.25) else None
+    stands_out = sizes[best] > max(_STANDS_OUT, 1.5 * np.quantile(sizes, 0.25))
+    return best * _SEGMENT + _SEGMENT // 2 if stands_out else None
 
 
 def _in_phase(streams: Streams) -> Iterator[Pair]:
@@ -124,21 +125,23 @@ def _in_phase(streams: Streams) -> Iterator[Pair]:
     sizes = np.abs(spectra) + 1e-12
     phases = spectra / (sizes**0.5 * sizes**0.25)
     errors = (_SCREEN + math.log10(len(streams.columns)) / 3) * 1.5 / math.sqrt(length)
+    doubled, differences = (
+        unit(np.ascontiguousarray(turns - turns.mean(axis=2, keepdims=True)).view(np.float32))
+        for turns in (phases * phases, phases[..., 2:] * phases[..., :-2].conj())
+    )
     # Each comes with the least mean agreement, and the most sources to try. Causal filters agree in the second too.
-    for turns, share, most in ((phases * phases, 0.15, 2), (phases[..., 2:] * phases[..., :-2].conj(), 0.4, 1)):
-        vectors = unit(np.ascontiguousarray(turns - turns.mean(axis=2, keepdims=True)).view(np.float32))
+    for vectors, share, most in ((doubled, 0.15, 2), (differences, 0.4, 1)):
         least = max(share, errors / math.sqrt(len(vectors)))
         for at in range(0, len(streams.features), _BLOCK):
             features = streams.features[at : at + _BLOCK]
             scores = vectors[:, features] @ vectors.swapaxes(1, 2)
-            best = np.maximum(np.abs(scores.mean(axis=0)) / least, scores.max(axis=0) / max(errors, _STANDS_OUT))
+            best = np.maximum(np.abs(scores.mean(axis=0)) / least, scores.max(axis=0) / errors)
             best[np.arange(len(features)), features] = 0
             for number in np.flatnonzero(best.max(axis=1) > 1):
                 for source in np.argsort(-best[number])[:most].tolist():
                     if best[number, source] > 1:
-                        segments = scores[:, number, source]
-                        row = _standing_out(segments) if most > 1 and segments.max() > _STANDS_OUT else None
-                        yield Pair(features[number], source, row=row)
+                        segments = np.sum(doubled[:, features[number]] * doubled[:, source], axis=1)
+                        yield Pair(features[number], source, row=_standing_out(segments))
 
 
 def _judge(streams: Streams, feature: int, source: int, regression: Regression) -> LookAhead | None:

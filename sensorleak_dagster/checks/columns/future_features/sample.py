@@ -40,10 +40,11 @@ def sources(splits: Splits) -> list[str]:
     left_out = {policy.split, policy.fold, policy.batch, *policy.entity_columns, *policy.stream_columns}
     shared = set.intersection(*(set(table.columns) for table in splits.tables)) - left_out - set(splits.features)
     dtypes = splits.dtypes(*(column for column in splits.tables[0].columns if column in shared))
+    times = (policy.time, policy.window_start, policy.window_end)
     usable = [
         column
         for column, dtype in dtypes.items()
-        if dtype.is_numeric() or dtype == nw.Boolean or (dtype == nw.String and column != policy.time)
+        if dtype.is_numeric() or dtype == nw.Boolean or (dtype == nw.String and column not in times)
     ]
     return [*scalar_features(splits), *usable]
 

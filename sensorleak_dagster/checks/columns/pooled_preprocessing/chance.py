@@ -70,7 +70,11 @@ def fits(numbers: Numbers, pool: Pool, statistic: Statistic) -> Iterator[Fit]:
 def _beyond_chance(numbers: Numbers, pool: Pool, statistic: Statistic, on_pool: Array, on_trains: Array) -> Array:
     rows = numbers.summary(statistic.chosen, "count")
     added = rows[pool.partitions].sum(axis=0) - np.max([rows[train].sum(axis=0) for train in pool.trains or [[]]], 0)
-    terms = statistic.terms(numbers.matrix[:: len(numbers.matrix) // _MOST_SAMPLED + 1])
+    # Spikes outside the pool would make any miss within it look small.
+    sample = np.flatnonzero(np.isin(numbers.sides, pool.partitions))
+    if not len(sample):
+        return np.zeros(len(statistic.chosen), dtype=bool)
+    terms = statistic.terms(numbers.matrix[sample[:: len(sample) // _MOST_SAMPLED + 1]])
     # Misses are counted in the deviations that the held-out rows would add if they were independent.
     unit = np.maximum(np.nanstd(terms, axis=1), 1e-150) * np.sqrt(np.maximum(added, 1))
     # A miss is known only to within the floor, which adds an evenly spread error.

@@ -36,7 +36,7 @@ def moments(numbers: Numbers, pool: Pool) -> Iterator[Statistic]:
         return np.array([total, np.where(excess < -0.5, excess + 1, excess), np.where(lost > 0.5, lost - 1, lost)])
 
     def terms(sample: Array) -> Array:
-        squares = (sample[:, chosen] - numbers.mean[chosen]) ** 2
+        squares = (sample[:, chosen] - np.nanmean(sample[:, chosen], axis=0)) ** 2
         return np.array([sample[:, chosen], squares, squares])
 
     def statistic(mechanism: str, step: str, trace: str, sums: slice) -> Statistic:

@@ -43,6 +43,8 @@ _FEWEST_JUMPS = 6
 # Two tables that were dealt from one recording keep pace to within this share of their length.
 _IN_STEP = 0.1
 _FEWEST_AXES_TO_PLACE = 3
+# Of so many rows of a clock, this share repeats an earlier step. The others are its first cycle, and its gaps.
+_PERIODIC_ROWS, _PREDICTED = 1_000, 0.7
 
 
 @dataclass(frozen=True)
@@ -160,6 +162,7 @@ class Recording:
         # A value and its logarithm rise and fall together, and count as one.
         distinct = np.unique(np.abs(np.sin(np.arange(len(directions))) @ directions).round(6), return_index=True)[1]
         free = np.intersect1d(np.flatnonzero(~(is_key | _jump_together(columns))[: len(sources)]), distinct)
+        free = free[~_periodic(columns[:, free])]
         keys, values = (part - part.mean(axis=0) for part in (columns[:, is_key], columns[:, free]))
         values = values - keys @ np.linalg.lstsq(keys, values, rcond=None)[0] if is_key.any() else values
         # Smooth steps are small beside the spread. Standing still does not count, or all that goes with a key would be.
@@ -167,6 +170,18 @@ class Recording:
         squares = (np.diff(values, axis=0) ** 2 * moves).sum(axis=0)
         smooth = squares < 2 * (1 - SMOOTH) * moves.sum(axis=0) * centred(values, groups).var(axis=0)
         return np.ascontiguousarray(values), [sources[axis] for axis in free], groups, smooth
+
+
+def _periodic(columns: Array) -> Array:
+    """Marks the clocks, such as the sine of the hour. Their last two values give the next, so no neighbour is needed."""
+    levels = np.round(columns[:_PERIODIC_ROWS] * 1e3).astype(np.int64)
+    periodic = np.zeros(columns.shape[1], dtype=bool)
+    for at in np.flatnonzero(2 * (levels[1:] != levels[:-1]).sum(axis=0) > len(levels)):
+        states = levels[:-2, at] * 1_000_003 + levels[1:-1, at]
+        order = np.argsort(states, kind="stable")
+        again = (np.diff(states[order]) == 0) & (np.diff(levels[2:, at][order]) == 0)
+        periodic[at] = again.sum() > _PREDICTED * len(states)
+    return periodic
 
 
 def _jump_together(columns: Array) -> Array:
