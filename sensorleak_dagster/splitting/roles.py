@@ -157,10 +157,7 @@ class Roles:
     @cached_property
     def copies(self) -> Array | None:
         """A grouping in which copies are together, and rows that are equal by chance are not."""
-        if not self.columns.features:
-            return None
-        hashes = self.read(*compared_columns(self.columns)).hash_rows()
-        if hashes.n_unique() == self.count:
+        if (hashes := self._hashes_if_any_equal) is None:
             return None
         # Ask the audit about a split that parts every set of equal rows.
         rows, row = hashes.to_frame("hash").with_row_index(ROW), pl.col(ROW)
@@ -170,10 +167,17 @@ class Roles:
         copied[firsts[self.copied(~heldout, heldout)]] = True
         return codes(np.where(copied[firsts], firsts, np.arange(self.count))) if copied.any() else None
 
+    @cached_property
+    def _hashes_if_any_equal(self) -> pl.Series | None:
+        if not self.columns.features:
+            return None
+        hashes = self.read(*compared_columns(self.columns)).hash_rows()
+        return hashes if hashes.n_unique() < self.count else None
+
     def copied(self, train: Array, heldout: Array) -> Array:
         """The held-out rows that `duplicate_rows` would call copies."""
         copied = np.zeros(self.count, dtype=bool)
-        if self.columns.features and train.any() and heldout.any():
+        if self._hashes_if_any_equal is not None and train.any() and heldout.any():
             table = self.table.with_columns(pl.Series(_SIDE, train + heldout * np.int8(2)))
             splits = _KeptRows(table, self.policy.replace(split=_SIDE, order=[1, 2], fold=None))
             if matches := Comparison(splits).matches(splits.pairs[0]):

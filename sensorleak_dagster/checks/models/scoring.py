@@ -9,6 +9,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.checks.models import forest
 from sensorleak_dagster.dataset.kinds import compared_columns
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.numeric import as_matrix
@@ -19,10 +20,9 @@ from sensorleak_dagster.splitting.splitter import Fold
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.wording import quote
 
-TREES = 24
 MOST_GIVEN_FOLDS = 5
 # The default forest's time and memory grow with each of these.
-_MOST_CLASSES, _MOST_LIST_ITEMS, _MOST_COLUMNS_TRIED = 50, 128, 16
+_MOST_CLASSES, _MOST_LIST_ITEMS = 50, 128
 # Classes are skewed if the commonest has this many times the rows of the rarest.
 _SKEW = 1.5
 
@@ -90,10 +90,6 @@ class Task:
         self.balanced = self.classes and max(sizes) > _SKEW * min(sizes)
         self.metric = "balanced accuracy" if self.balanced else "accuracy" if self.classes else "R²"
 
-    def columns_tried(self, columns: int) -> int:
-        """How many columns the default forest tries at each node."""
-        return min(round(math.sqrt(columns)) if self.classes else columns, _MOST_COLUMNS_TRIED)
-
     def examples(self, rows: pl.DataFrame) -> tuple[Any, Array]:
         """Inputs and labels: a pandas frame and the labels as they are for the user's model, or else numbers."""
         labels = rows[self.target.name]
@@ -101,9 +97,7 @@ class Task:
             raise CannotScore(f"{quote(self.target.column)} has fewer than two different values to learn from.")
         if self.model is not None:
             return rows.select(self.features).to_pandas(), labels.to_numpy()
-        inputs = np.hstack([as_numbers(rows[column]) for column in self.features])
-        # Trees work in float32, which would blur timestamps and overflow on huge values.
-        inputs = np.clip(inputs - np.fmin.reduce(inputs), None, 1e30).astype(np.float32)
+        inputs = forest.as_ranks(np.hstack([as_numbers(rows[column]) for column in self.features]))
         if not self.classes:
             return inputs, labels.cast(pl.Float64).to_numpy()
         common = list(self.target.classes)[:_MOST_CLASSES]
@@ -129,14 +123,8 @@ class Task:
 
     def predict(self, inputs: Any, labels: Array, train: Array, *others: Array) -> list[Array]:
         """Fit on the rows `train`, and predict each of the `others`."""
-        from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier
-
         if self.model is None:
-            # Regression needs many columns tried at a node, which only random thresholds make affordable.
-            forest = RandomForestClassifier if self.classes else ExtraTreesRegressor
-            fitted = forest(TREES, max_features=self.columns_tried(inputs.shape[1]), random_state=0)
-            fitted.fit(inputs[train], labels[train])
-            return [fitted.predict(inputs[rows]) for rows in others]
+            return forest.predictions(inputs, labels, train, others, classes=self.classes)
         try:
             fitted = seeded_clone(self.model).fit(inputs.iloc[train], labels[train])
             return [np.asarray(fitted.predict(inputs.iloc[rows])).reshape(len(rows)) for rows in others]

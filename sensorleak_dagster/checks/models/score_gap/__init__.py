@@ -9,8 +9,9 @@ from sensorleak_dagster.charts import Bars, BarSeries, Tone
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.checks.counting import count_missing
 from sensorleak_dagster.checks.identities import rows_per_id
+from sensorleak_dagster.checks.models.forest import TREES
 from sensorleak_dagster.checks.models.score_gap.trials import Trial, run_trial
-from sensorleak_dagster.checks.models.scoring import TREES, CannotScore, Score, Task, is_estimator, require_model
+from sensorleak_dagster.checks.models.scoring import CannotScore, Score, Task, is_estimator, require_model
 from sensorleak_dagster.checks.roles.entity_overlap import EntityOverlap
 from sensorleak_dagster.checks.roles.spatial_proximity import SpatialProximity
 from sensorleak_dagster.checks.roles.temporal_order import TemporalOrder

@@ -8,6 +8,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
+from sensorleak_dagster.checks.models.forest import columns_tried
 from sensorleak_dagster.checks.models.scoring import MOST_GIVEN_FOLDS, CannotScore, Score, Task, as_numbers
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.numeric import evenly
@@ -26,9 +27,8 @@ from sensorleak_dagster.workers import run_all
 FOLDS = 5
 RANDOM_FOLDS = 3
 LEAST_ROWS, MOST_ROWS = 1_000, 8_000
-# Rows, times columns tried at a node, times fits: what two cores do in a few seconds.
-_WORK = 350_000
-_RANDOM_THRESHOLD_EFFORT = 0.2
+# Rows, times columns tried at a node, times fits: what two cores do in about a second.
+_WORK = 600_000
 _STRETCHES_PER_FOLD = 4
 _SQUARE_RADII = 10
 # The splitter looks for copies in every fold, and this many features tell rows apart.
@@ -111,7 +111,7 @@ def _affordable_rows(task: Task, trials: int) -> int:
     dtypes = task.splits.dtypes(*task.features).values()
     columns = sum(100 if dtype.is_nested() else 1 for dtype in dtypes)
     fits = FOLDS + RANDOM_FOLDS + min(len(task.splits.pairs), MOST_GIVEN_FOLDS)
-    effort = task.columns_tried(columns) * (1 if task.classes else _RANDOM_THRESHOLD_EFFORT)
+    effort = columns_tried(columns, classes=task.classes)
     return int(np.clip(_WORK / (effort * fits * trials), LEAST_ROWS, MOST_ROWS))
 
 
