@@ -13,6 +13,8 @@ from sensorleak_dagster.stats.evidence import MECHANISMS, least_evidence
 
 # The different values on each side of a spike that show how common a value is thereabouts.
 _NEIGHBOURS = 6
+# Smaller counts tie by chance.
+_FEWEST_AT_REST = 10
 
 
 def fills(numbers: Numbers, pool: Pool) -> Iterator[Statistic]:
@@ -69,7 +71,7 @@ def _spikes(numbers: Numbers) -> Iterator[tuple[int, float, float]]:
         if len(values) < 3:
             continue
         slack, distances = numbers.precision.slack[at], np.abs(values - numbers.mean[at])
-        middle = np.searchsorted(np.cumsum(sizes), sizes.sum() / 2)
+        lower, middle, upper = np.searchsorted(np.cumsum(sizes), sizes.sum() * np.array([0.25, 0.5, 0.75]))
         central = distances <= max(4 * numbers.deviation[at] / np.sqrt(sizes.sum()) + slack, distances.min())
         # A value between two steps of a sensor is hemmed in more closely than any other.
         room = np.r_[np.inf, values[2:] - values[:-2], np.inf]
@@ -82,6 +84,9 @@ def _spikes(numbers: Numbers) -> Iterator[tuple[int, float, float]]:
             common = is_mean or -np.log(pdtrc(sizes[place] - 2, 2 * ties)) >= least_evidence(MECHANISMS)
             off_grid = _is_off_grid(numbers, at, values[place], values[around])
             common = common and len(values) > 2 * _NEIGHBOURS and not _rests(numbers.values(at), values[place])
+            # Where central rows rest at other values too, the middle row may well be at one of them.
+            rivals = np.sum(sizes[lower : upper + 1] >= sizes[place]) - 1
+            common = common and (is_mean or sizes[place] < _FEWEST_AT_REST or rivals < 2)
             if (common or off_grid) and not _is_set_point(numbers, at, values[place]):
                 yield at, values[place], 0 if off_grid else ties
 
