@@ -20,7 +20,7 @@ from sensorleak_dagster.stats.evidence import MECHANISMS, least_evidence
 # The numbers of columns that are tested together.
 _GROUP_SIZES = (1, 2, 3, 5, 8, 13, 21)
 _MOST_TRAINS = 10
-# Short of proof, train must miss by this many times what rounding and ties explain, multiplied over the columns.
+# Short of proof, train must miss by this many times what rounding and ties explain.
 _CLEAR_MISS = 4
 _MOST_SAMPLED = 2_000
 # Directions with less of the variance only repeat others, and are no fresh evidence.
@@ -58,8 +58,7 @@ def fits(numbers: Numbers, pool: Pool, statistic: Statistic) -> Iterator[Fit]:
     likely = np.zeros_like(proven)
     if (tolerance := statistic.tolerance) is not None and pool.trains:
         pooled, train = np.abs(on_pool).max(axis=0), np.abs(on_trains).max(axis=1).min(axis=0)
-        likely = (pooled <= tolerance) & (train > tolerance)
-        likely &= np.log(train / tolerance)[likely].sum() > math.log(_CLEAR_MISS)
+        likely = (pooled <= tolerance) & (train > _CLEAR_MISS * tolerance)
         # Columns that miss on the pool speak for an honest fit, with rows dropped afterwards.
         likely &= likely.sum() > np.count_nonzero(pooled > tolerance + train / 4)
     guilty, draw = statistic.chosen[proven | likely], statistic.chart
