@@ -1,10 +1,12 @@
 import os
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.s3 import serve_bucket
+from tests.warehouses import POSTGRES, Warehouse, serve_postgres
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ["GX_ANALYTICS_ENABLED"] = "false"
@@ -57,3 +59,17 @@ def page():
 def s3(monkeypatch):
     with serve_bucket(monkeypatch) as bucket:
         yield bucket
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not POSTGRES:
+        skip_unless_ci("PostgreSQL is not installed")
+    with serve_postgres() as address:
+        yield address
+
+
+@pytest.fixture(params=["duckdb", "postgres"])
+def warehouse(request):
+    with closing(Warehouse(request.getfixturevalue("postgres") if request.param == "postgres" else None)) as opened:
+        yield opened

@@ -37,6 +37,10 @@ class Engine:
         """Add each row's 0-based position."""
         return native.with_row_index(name).with_columns(pl.col(name).cast(pl.Int64))
 
+    def is_ordered(self, native: Any) -> bool:
+        """Whether `numbered` follows an order that the rows came with."""
+        return True
+
     def ticks(self, frame: Frame, column: str, unit: Any) -> Frame:
         """Turn a date, timestamp or duration column into whole `unit`s since the epoch."""
         native = frame.to_native()

@@ -11,10 +11,10 @@ from sensorleak_dagster.inputs.engines import Engine, Frame
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import SAFE_DOT
 
-MOST_DISTINCT_TEXTS = 5_000_000
 
+class RemoteEngine(Engine):
+    most_distinct_texts = 5_000_000
 
-class _RemoteEngine(Engine):
     @abstractmethod
     def _to_arrow(self, native: Any) -> Any: ...
 
@@ -26,10 +26,10 @@ class _RemoteEngine(Engine):
         return [frame]
 
     def values(self, frame: Frame) -> pl.LazyFrame:
-        distinct = self.collect(frame.unique().head(MOST_DISTINCT_TEXTS + 1))
-        if distinct.height > MOST_DISTINCT_TEXTS:
+        distinct = self.collect(frame.unique().head(self.most_distinct_texts + 1))
+        if distinct.height > self.most_distinct_texts:
             raise LeakageInputError(
-                f"A column holds more than {MOST_DISTINCT_TEXTS:,} different times or numbers as text. "
+                f"A column holds more than {self.most_distinct_texts:,} different times or numbers as text. "
                 f"Cast it to a timestamp or a number in {self.name}."
             )
         return distinct.lazy()
@@ -41,7 +41,7 @@ class _RemoteEngine(Engine):
         return joined.drop(column).rename({f"{column}_new": column})
 
 
-class DuckDBEngine(_RemoteEngine):
+class DuckDBEngine(RemoteEngine):
     name = "DuckDB"
 
     def __init__(self, relation: Any) -> None:
@@ -76,7 +76,7 @@ class DuckDBEngine(_RemoteEngine):
         return pl.DataFrame(table).cast(dict.fromkeys(spans, pl.Duration("us"))) if spans else table
 
 
-class SparkEngine(_RemoteEngine):
+class SparkEngine(RemoteEngine):
     name = "Spark"
 
     def __init__(self, frame: Any) -> None:

@@ -67,6 +67,11 @@ class Table(ABC):
         self.index_columns = [*index_columns, *(name for name in columns if name.startswith("__index_level_"))]
 
     @property
+    def is_ordered(self) -> bool:
+        """Whether `ROW` is an order that the rows came with. In a warehouse it may only name them."""
+        return True
+
+    @property
     @abstractmethod
     def rows(self) -> int: ...
 
@@ -127,6 +132,10 @@ class LazyTable(Table):
     def rows(self) -> int:
         return int(self.engine.collect(nw.from_native(self._native).select(nw.len())).item())
 
+    @property
+    def is_ordered(self) -> bool:
+        return self.engine.is_ordered(self._native)
+
     @cached_property
     def _numbered(self) -> Any:
         return self.engine.numbered(self._native, ROW)
@@ -181,6 +190,10 @@ def open_table(data: Any, policy: Policy) -> Table:
         return LazyTable(data, DuckDBEngine(data))
     if nw.dependencies.is_pyspark_dataframe(data) or nw.dependencies.is_pyspark_connect_dataframe(data):
         return LazyTable(data, SparkEngine(data))
+    if nw.dependencies.is_ibis_table(data):
+        from sensorleak_dagster.inputs.ibis_engine import IbisEngine
+
+        return LazyTable(data, IbisEngine(data, policy))
     if hasattr(data, "with_format"):
         # A Hugging Face data set, in the order of its indices.
         table = _from_arrow(data.with_format("arrow")[:])
@@ -188,8 +201,8 @@ def open_table(data: Any, policy: Policy) -> Table:
         table = _from_arrays(arrays, coordinates(data), policy)
     else:
         raise LeakageInputError(
-            f"Cannot audit a value of type {quote(type(data).__name__)}. Give a pandas, Arrow, Polars, DuckDB or Spark "
-            "table, arrays, a path, or a mapping from split label to one of those."
+            f"Cannot audit a value of type {quote(type(data).__name__)}. Give a pandas, Arrow, Polars, DuckDB, Spark "
+            "or Ibis table, arrays, a path, or a mapping from split label to one of those."
         )
     table.from_arrays = True
     return table

@@ -36,7 +36,11 @@ class Database:
 def database(request, context, tmp_path, monkeypatch):
     # So that every table comes in several pieces.
     monkeypatch.setattr(sql, "ROWS_PER_FETCH", 2)
-    url = f"sqlite:///{tmp_path}/data.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+    url = (
+        f"sqlite:///{tmp_path}/data.db"
+        if request.param == "sqlite"
+        else f"postgresql+psycopg://tester@{request.getfixturevalue('postgres')}"
+    )
     database = Database(context, url)
     yield database
     database.engine.dispose()

@@ -1,4 +1,6 @@
-"""DuckDB and Spark give the findings of Polars, through the same check code."""
+"""DuckDB, Spark and, through Ibis, DuckDB and PostgreSQL give the findings of Polars, through the same check code."""
+
+from contextlib import closing
 
 import dagster as dg
 import duckdb
@@ -11,11 +13,16 @@ from sensorleak_dagster.checks.catalog import CHECKS
 from tests.checks.roles.oracles import EXACT_CHECKS, ROLES, typed_table
 from tests.leaks import leaky_case
 from tests.support import fifth
+from tests.warehouses import Warehouse
 
 
-@pytest.fixture(params=["duckdb", "spark"])
+@pytest.fixture(params=["duckdb", "spark", "ibis duckdb", "ibis postgres"])
 def load(request, tmp_path):
     """Puts a pandas frame in the engine, as two Parquet files so that it has several partitions."""
+    if request.param.startswith("ibis"):
+        with closing(Warehouse(request.getfixturevalue("postgres") if "postgres" in request.param else None)) as opened:
+            yield opened.table
+        return
     spark = request.getfixturevalue("spark") if request.param == "spark" else None
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
 
@@ -31,7 +38,7 @@ def load(request, tmp_path):
             else connection.read_parquet(files)
         )
 
-    return in_engine
+    yield in_engine
 
 
 def assert_equal_reports(report, expected):
@@ -95,6 +102,7 @@ def test_a_mapping_with_date_text_bookkeeping_and_awkward_names(load):
     assert_equal_reports(audit({label: load(side) for label, side in sides.items()}, policy, checks=checks), expected)
 
 
+@pytest.mark.parametrize("load", ["duckdb", "spark"], indirect=True)
 def test_numbers_as_text_structs_and_ids_in_two_forms(load):
     levels = np.random.default_rng(0).normal(size=(40, 3)).round(3)
     frame = pd.DataFrame(

@@ -40,12 +40,15 @@ class ShuffledStream(Check):
         if not features_of(splits, Kind.NUMBER, Kind.WINDOW):
             summary = "The table has no numeric feature that could run on from row to row."
             return Measurement(found=False, applies=False, summary=summary)
-        shares = []
+        shares, order = [], None
         for order in orders(splits):
             if (recording := Recording(splits, order.key)).interleaves:
                 if (following := recording.following()).columns:
                     return _found(splits, order, recording, following)
                 shares.append(following.share)
+        if order is None:
+            doubt = "Name their `time`, or sort the table with `order_by`."
+            return Measurement(found=False, summary="The database keeps these rows in no order.", doubt=doubt)
         if shares:
             summary = "The splits interleave, but neighbouring rows do not follow each other closely."
         elif len(splits.tables) > 1:
