@@ -53,6 +53,8 @@ class Columns:
         self.target_item: tuple[int, ...] = ()
         if len(engines := {table.engine.name for table in self.tables}) > 1:
             raise LeakageInputError(f"The splits live in {listing(sorted(engines))}. Put them in one engine.")
+        for table in self.tables[1:]:
+            self.engine.require_joinable(table.engine)
         self.in_memory = all(isinstance(table, MemoryTable) for table in self.tables)
         self.reads = Reads()
         self._shared: dict[Hashable, tuple[Any, Reads]] = {}

@@ -33,6 +33,9 @@ class Engine:
         """The table with column names that Narwhals can use on this engine."""
         return native
 
+    def require_joinable(self, other: Any) -> None:
+        """Refuse a table of another engine of this kind, if one query cannot read both."""
+
     def numbered(self, native: Any, name: str) -> Any:
         """Add each row's 0-based position."""
         return native.with_row_index(name).with_columns(pl.col(name).cast(pl.Int64))

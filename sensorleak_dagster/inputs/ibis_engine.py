@@ -1,6 +1,7 @@
 """A warehouse, through Ibis. Every query is a plain `SELECT`, so read rights suffice."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from sensorleak_dagster.inputs.remote_engines import RemoteEngine
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import quote
 
+_COMPARED_COLUMNS = 20
 _WHOLE = "decimal(38, 0)"
 
 
@@ -28,7 +30,7 @@ class IbisEngine(RemoteEngine):
         if table.op().find(ops.Impure):
             raise LeakageInputError("The table draws random values, so each query would see other rows. Store it.")
         try:
-            self._backend = table.get_backend()
+            self._table, self._backend = table, table.get_backend()
         except ibis.IbisError as error:
             raise LeakageInputError("The Ibis table must come from one connection, as by `con.table(name)`.") from error
         self.name = f"{self._backend.name} through Ibis"
@@ -44,6 +46,19 @@ class IbisEngine(RemoteEngine):
             fractional = self._to_arrow(native.aggregate(**unlike)).row(0, named=True)
             types |= {name: "float64" if fractional[name] else _WHOLE for name in decimals}
         return native.cast(types).cast(records) if types else native
+
+    def require_joinable(self, other: Any) -> None:
+        """All queries go through this connection, in which another's table name may mean other rows, or none."""
+        if other._backend is self._backend:
+            return
+        table = other._table
+        plain = [name for name, dtype in table.schema().items() if dtype.is_numeric() or dtype.is_string()]
+        figures = table.aggregate([table.count(), *(table[name].max() for name in plain[:_COMPARED_COLUMNS])])
+        own = other._to_arrow(figures)
+        with suppress(Exception):
+            if self._to_arrow(figures).equals(own):
+                return
+        raise LeakageInputError("The splits live in different databases. Read them through one Ibis connection.")
 
     def numbered(self, native: Any, name: str) -> Any:
         numbered, _ = self._numbering(native)

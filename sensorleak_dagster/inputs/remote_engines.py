@@ -47,6 +47,16 @@ class DuckDBEngine(RemoteEngine):
     def __init__(self, relation: Any) -> None:
         self._relation = relation
 
+    def require_joinable(self, other: Any) -> None:
+        from duckdb import Error
+
+        try:
+            self._relation.select("1").union(other._relation.select("1"))
+        except Error as error:
+            raise LeakageInputError(
+                "The splits come from different DuckDB connections. Use one connection, or Ibis tables."
+            ) from error
+
     def numbered(self, native: Any, name: str) -> Any:
         return native.project(f"*, row_number() OVER () - 1 AS {name}")
 

@@ -51,7 +51,8 @@ def build_leakage_checks(
         combined: Whether to file all findings as the one check `leakage`.
         split_partitions: True, or the name of a dimension, where the asset's partitions are the splits.
         load: Reads a table that no IO manager holds. It may take `context`, `asset_key`, `partition_key`, `split`,
-            resources, and one more parameter for the value that the asset returned.
+            resources, and one more parameter for the value that the asset returned. If it yields the table or is a
+            context manager, it is closed when the audit ends.
         model: The estimator for the checks that fit one.
         history: A folder, an object-store URL or a `History`. It switches on `rewritten_history` and `split_churn`.
         scored_by: The asset that scores a model on the last split. It switches on `holdout_reuse`.

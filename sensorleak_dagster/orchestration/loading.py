@@ -1,11 +1,13 @@
 """The data of one audit, found and loaded in a running step."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from inspect import Parameter, signature
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from inspect import Parameter, isgenerator, signature
 from typing import Any
 
 import dagster as dg
+from narwhals.dependencies import is_duckdb_relation, is_ibis_table
 
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.tables import open_table
@@ -49,13 +51,19 @@ class Loader:
                 field="load",
             )
 
-    def __call__(self, context: Context, part: Part, label: object) -> Any:
+    def __call__(self, context: Context, part: Part, label: object, opened: ExitStack) -> Any:
+        """What a generator or a context manager holds open is left in `opened`."""
         offered = dict(zip(_OFFERED, (context, part.key, part.partition, label), strict=True))
         offered |= {key: getattr(context.resources, key) for key in self.resource_keys}
         offered |= {name: internals.load_stored(context, part.key, part.partition) for name in self._takes_stored}
         call = self._signature.bind_partial()
         call.arguments.update({name: offered[name] for name in self._signature.parameters if name in offered})
-        return self._function(*call.args, **call.kwargs)
+        value = self._function(*call.args, **call.kwargs)
+        if self.is_given and isgenerator(value):
+            return opened.enter_context(_only_item(value))
+        # An open `.npz` or HDF5 file is the data itself, and may be used again.
+        is_manager = self.is_given and isinstance(value, AbstractContextManager) and not isinstance(value, Mapping)
+        return opened.enter_context(value) if is_manager else value
 
     @property
     def advice(self) -> str:
@@ -63,24 +71,33 @@ class Loader:
         if not self.is_given:
             return "If no IO manager stores the asset, pass `load=`."
         if not self._takes_stored:
-            return "Check the function given as `load`."
+            return "Check the function given as `load`. To keep a connection open, `yield` the table inside its `with`."
         return (
             f"The parameter {listing(self._takes_stored)} of `load` gets the value that the asset returned; "
             f"the others that it may take are {listing(_OFFERED)}."
         )
 
 
+@contextmanager
+def _only_item(items: Generator[Any, Any, Any]) -> Iterator[Any]:
+    with closing(items):
+        yield next(items, None)
+        if any(True for _ in items):
+            raise LeakageInputError("`load` yielded more than once. Yield the whole table, not its pieces.")
+
+
 @dataclass(frozen=True)
 class Dataset:
     """The parts of one audit by split label, or under None if one part holds every split.
 
-    `partition` names the data set among others of the same assets.
+    `partition` names the data set among others of the same assets. `opened` holds the connections of `load`.
     """
 
     context: Context
     parts: Mapping[Any, Part]
     partition: str | None
     loader: Loader
+    opened: ExitStack = field(default_factory=ExitStack)
 
     @property
     def assets(self) -> str:
@@ -121,7 +138,10 @@ class Dataset:
         never = NeverMaterialized(f"{part} was never materialized. Materialize it, and the checks run again.")
         try:
             # The data may be there all the same, written under another Dagster instance.
-            value = loader(self.context, part, label)
+            value = loader(self.context, part, label, self.opened)
+            if is_duckdb_relation(value) or is_ibis_table(value):
+                # A closed connection would otherwise show only in the middle of a check.
+                _ = open_table(value.limit(0), Policy()).rows
             # A database answers for a missing partition with no rows.
             if unbuilt and label is not None and not open_table(value, Policy()).rows:
                 raise never

@@ -203,8 +203,14 @@ class _Run:
         results: dict[str, CheckResult] = {}
         failure: BaseException = RuntimeError("the check gave no result")
         try:
-            for result in self.examine(dataset, list(self.checks)):
-                results[result.name] = result
+            try:
+                for result in self.examine(dataset, list(self.checks)):
+                    results[result.name] = result
+            finally:
+                # Before any result lets a consumer start. If `load` fails only now, it may have given a part.
+                examined, results = results, {}
+                dataset.opened.close()
+                results = examined
         except LeakageInputError as error:
             failure = error
         except CRASHES as error:

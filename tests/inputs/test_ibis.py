@@ -93,6 +93,19 @@ def test_sides_as_filters_of_one_table(warehouse):
     assert_equal_reports(audit(sides, policy, checks=EXACT_CHECKS), audit(expected, policy, checks=EXACT_CHECKS))
 
 
+def test_sides_from_two_connections_must_be_in_one_database(tmp_path):
+    def table(file, name):
+        return ibis.duckdb.connect(tmp_path / file).table(name)
+
+    for file, tested in (("one", "b"), ("other", "a")):
+        connection = ibis.duckdb.connect(tmp_path / file)
+        connection.raw_sql(f"CREATE TABLE train AS SELECT 'a' AS id; CREATE TABLE test AS SELECT '{tested}' AS id")
+    train = table("one", "train")
+    assert finding("entity_overlap", {"train": train, "test": table("one", "test")}, entity="id").status == "clean"
+    with pytest.raises(LeakageInputError, match="different databases"):
+        finding("entity_overlap", {"train": train, "test": table("other", "test")}, entity="id")
+
+
 def test_text_stays_text_on_its_way_back_into_a_query(warehouse):
     names = ["'); DROP TABLE x; --", "100% \\ {a} $$ :b", "\u2400\u2401\u2402", 'Zu\u0308rich "\n']
     frame = pd.DataFrame({"id": [*names, 'Z\u00fcrich "\n'], "split": ["train"] * 4 + ["test"]})

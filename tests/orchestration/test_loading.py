@@ -1,5 +1,6 @@
 """Where the tables come from, and what happens when they cannot be had."""
 
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import dagster as dg
@@ -92,6 +93,38 @@ def test_external_assets_read_through_a_resource_block_their_consumer(location, 
     assert (run.statuses, run.built) == ({"train": "leak", "test": "leak"}, set())
 
 
+@pytest.mark.parametrize("wrap", [contextmanager, lambda function: function], ids=["context manager", "generator"])
+@pytest.mark.parametrize(("query", "status"), [("FROM clean", "clean"), ("SELECT 1 AS other", "unchecked")])
+def test_a_connection_lives_as_long_as_the_audit(location, tmp_path, wrap, query, status):
+    labelled("ab", "cd").to_parquet(tmp_path / "clean.parquet")
+    events = []
+
+    @wrap
+    def load(folder: Folder):
+        connection = duckdb.connect()
+        events.append("opened")
+        yield connection.sql(query.replace("clean", f"'{folder.path}/clean.parquet'"))
+        connection.close()
+        events.append("closed")
+
+    windows = consumer(name="windows")
+    model = dg.asset(name="model", deps=[windows])(lambda: events.append("trained"))
+    location.define([windows, model], entity_checks(windows, load=load), folder=Folder(path=str(tmp_path)))
+    assert location.run().statuses == {"windows": status}
+    assert events == ["opened", "closed", *["trained"] * (status == "clean")]
+
+
+def test_duckdb_relations_of_two_connections_are_refused(location):
+    splits = {name: consumer(name=name) for name in ("train", "test")}
+    location.define(splits.values(), entity_checks(splits, load=lambda: duckdb.connect().from_df(readings("ab"))))
+    assert "Use one connection, or Ibis tables" in location.run().results[0].description
+
+
+def closed_too_soon():
+    with closing(duckdb.connect()) as connection:
+        return connection.from_df(LEAKY)
+
+
 def test_a_spark_frame(location, tmp_path, request):
     pytest.importorskip("pyspark", reason="Spark is tested on pandas 3")
     spark = request.getfixturevalue("spark")
@@ -107,6 +140,8 @@ def test_a_spark_frame(location, tmp_path, request):
         (dg.MaterializeResult(), None, "Cannot load `windows`: `FileNotFoundError"),
         (None, lambda ctx: ctx.run, "The parameter `ctx` of `load` gets the value that the asset returned"),
         (None, lambda: 1 / 0, "Cannot load `windows`: `ZeroDivisionError"),
+        (None, closed_too_soon, "`yield` the table inside its `with`"),
+        (None, lambda: (piece for piece in (labelled("a", "b"), labelled("b", "a"))), "yielded more than once"),
         (LEAKY.drop(columns="sensor"), None, "names the column `sensor`"),
         (labelled("ab", ""), None, "The split `test` is empty"),
         (LEAKY.assign(split="tarin"), None, "Unknown split label `tarin`"),
