@@ -1,15 +1,24 @@
-"""Many model fits on all cores, with a progress bar in a terminal."""
+"""Work on all cores."""
 
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+
+import polars as pl
 
 T = TypeVar("T")
 
 
+def in_threads(work: Callable[[Any], T], tasks: Sequence[Any]) -> list[T]:
+    """For work that NumPy, Polars or Arrow do without holding Python's lock."""
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        return list(pool.map(work, tasks))
+
+
 def run_all(title: str, work: Callable[[Any], T], tasks: Sequence[Any], *, backend: str = "threading") -> list[T]:
-    """The results in the order of the tasks. `backend` is joblib's."""
+    """Model fits, in the order of the tasks, with a progress bar in a terminal. `backend` is joblib's."""
     from sklearn.utils.parallel import Parallel, delayed
 
     # scikit-learn swaps the process's warning filters as it fits, and threads put them back in the wrong order.

@@ -101,8 +101,10 @@ def _refuse_mixed_units(tables: Sequence[Table], recipes: Sequence[Recipe], cloc
     time, collect = nw.col("time"), tables[0].engine.collect
     times = nw.concat([recipe.column_of(table, "time") for recipe in recipes for table in tables])
     first, last = _EPOCH_SECONDS
-    times = times.filter(time >= int(first))
     low, high = collect(times.select(low=time.min(), high=time.max())).row(0)
+    if low is not None and low < first:
+        times = times.filter(time >= int(first))
+        low, high = collect(times.select(low=time.min(), high=time.max())).row(0)
     if low is None or high < low * 1000 * first / last:
         return
     # A counter that runs through several powers of a thousand also takes the values between these ranges.

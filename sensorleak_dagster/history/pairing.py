@@ -1,13 +1,15 @@
 """Matching earlier rows to present rows, even where several rows share one identity."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from sensorleak_dagster.history.fingerprints import Hashes, combine
+from sensorleak_dagster.history.fingerprints import Hashes, mix
+from sensorleak_dagster.workers import in_threads
 
 Positions: TypeAlias = npt.NDArray[np.int64]
 
@@ -18,8 +20,11 @@ def pair_rows(old: pl.DataFrame, new: pl.DataFrame, identity: str, side: str, va
     Rows of one identity are multisets. Equal rows pair first, then those that agree in the columns that have not
     changed as a whole, then any; at each step, rows on the same `side` go first.
     """
-    if old[identity].n_unique() == old.height and new[identity].n_unique() == new.height:
-        partners = _match(_hashes(old, identity), _hashes(new, identity))
+    if new[identity].n_unique() == new.height and new[identity].head(old.height).equals(old[identity]):
+        # Rows were only appended.
+        partners = np.r_[: old.height, np.full(new.height - old.height, -1)]
+    elif old[identity].n_unique() == old.height and new[identity].n_unique() == new.height:
+        partners = _match(old[identity].to_numpy(), new[identity].to_numpy())
     else:
         search = _Search(old, new, identity)
         search.pair_on(values, side)
@@ -52,14 +57,18 @@ class _Search:
     def unchanged(self, columns: Sequence[str]) -> list[str]:
         """The columns whose values agree in as many pairs as the identities allow."""
         possible = _count_pairs(*self._hashes([]))
-        return [column for column in columns if _count_pairs(*self._hashes([column])) == possible]
+
+        def is_unchanged(column: str) -> bool:
+            old, new = self._hashes([column])
+            # Where all rows must pair, equal sums show that they do, without a sort.
+            if len(old) == len(new) == possible:
+                return bool(mix(old).sum() == mix(new).sum())
+            return _count_pairs(old, new) == possible
+
+        return list(compress(columns, in_threads(is_unchanged, columns)))
 
     def _hashes(self, columns: Sequence[str]) -> list[Hashes]:
-        return [_hashes(rows, self._identity, *columns) for rows in (self._old, self._new)]
-
-
-def _hashes(rows: pl.DataFrame, *columns: str) -> Hashes:
-    return combine(rows[column].cast(pl.UInt64).fill_null(0).to_numpy() for column in columns)
+        return [rows[:, [self._identity, *columns]].hash_rows().to_numpy() for rows in (self._old, self._new)]
 
 
 def _match(old: Hashes, new: Hashes) -> Positions:

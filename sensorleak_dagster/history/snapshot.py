@@ -17,7 +17,9 @@ from sensorleak_dagster.history.fingerprints import Hashes, combine, fingerprint
 from sensorleak_dagster.history.ledger import ENTITY, FIRST, SIDES, Ledger
 from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.workers import in_threads
 
+_BLOCK_ROWS = 65_536
 MOST_COLLECTED_VALUES = 100_000_000
 
 
@@ -70,8 +72,8 @@ class Snapshot:
         for key in map(sorted, policy.entity_keys):
             unknown = table.select(pl.any_horizontal(readers[column].is_null() for column in key)).to_series()
             rows[ENTITY + json.dumps(key)] = pl.Series(combine(hashes[column] for column in key)).set(unknown, None)
-        for name in splits.features:
-            rows[FIRST + name] = pl.Series(fingerprint(table[written[name]], rounded=True).astype(np.uint32))
+        features = in_threads(_short_fingerprint, [table[written[name]] for name in splits.features])
+        rows |= {FIRST + name: each for name, each in zip(splits.features, features, strict=True)}
         places = pl.DataFrame(
             [table[PARTITION], table[ROW], *(ids[column].alias(f"id {number}") for number, column in enumerate(row_id))]
         )
@@ -92,6 +94,13 @@ class Snapshot:
             features=dict.fromkeys(self.features, as_of),
             present_features=self.features,
         )
+
+
+def _short_fingerprint(column: pl.Series) -> pl.Series:
+    # Blocks of floats stay in the processor's cache. Other types are judged as a whole.
+    size = _BLOCK_ROWS if column.dtype.is_float() else len(column) + 1
+    blocks = (column[at : at + size] for at in range(0, len(column) + 1, size))
+    return pl.Series(np.concatenate([fingerprint(block, rounded=True).astype(np.uint32) for block in blocks]))
 
 
 def _collect(splits: Splits, columns: list[str]) -> pl.DataFrame:

@@ -38,6 +38,8 @@ class _Early:
     pair: Pair
     ids: Sequence[str]
     rows: Frame
+    # The last time in train, where one holds for all entities.
+    end: float = 0
 
 
 class TemporalOrder(Check):
@@ -68,7 +70,7 @@ class TemporalOrder(Check):
             columns=[order.column],
             metrics={"tied_rows": tied_rows},
             missing=count_missing(splits, needed),
-            cure=_PER_ENTITY if affected.rows and not keys and order.holds_within_entities() else None,
+            cure=_PER_ENTITY if affected.rows and not keys and order.holds_within_entities(early[-1]) else None,
             doubt=lookalike_doubt(splits, keys),
             details=lambda limit: gather_details(
                 early, order.details, limit, ["test_row", "test_time", "training_end"]
@@ -115,18 +117,25 @@ class _Order:
                 train_partition=nw.lit(partition), training_end=nw.lit(end, splits.dtypes(self.time)[self.time])
             )
         # Past memory, a second scan of two columns costs less than holding every early row.
-        return _Early(pair, ids, splits.engine.keep(rows) if splits.in_memory else rows)
+        return _Early(pair, ids, splits.engine.keep(rows) if splits.in_memory else rows, 0 if ids else end)
 
-    def holds_within_entities(self) -> bool:
+    def holds_within_entities(self, early: _Early) -> bool:
         """Whether entities have rows on both sides, and no held-out row comes before its own entity's train rows."""
-        splits, pair = self.splits, self.splits.pairs[-1]
+        splits, pair = self.splits, early.pair
 
         def has_rows(frame: Frame) -> bool:
             return not splits.collect(frame.head(1)).is_empty()
 
         with splits.recording():
             for key in splits.policy.entity_keys:
-                spans = self.spans(ids := splits.ids(*key))
+                rows = splits.frame(self.time, *(ids := splits.ids(*key))).drop_nulls()
+                # One leaking row usually settles it, which spares grouping all rows.
+                leaking = rows.filter(pair.is_heldout, nw.col(self.time) <= early.end + self.margin)
+                for row in splits.collect(leaking.head(1)).iter_rows(named=True):
+                    own = rows.filter(*(nw.col(name) == nw.lit(row[name]) for name in ids), pair.is_train)
+                    if has_rows(own.filter(nw.col(self.time) >= row[self.time])):
+                        return False
+                spans = self.spans(ids)
                 both = spans.filter(pair.is_train).join(spans.filter(pair.is_heldout), on=ids)
                 if has_rows(both.filter(nw.col("first_right") <= nw.col("last") + self.margin)) or not has_rows(both):
                     return False
