@@ -78,6 +78,12 @@ def test_each_window_standardized_on_its_own_is_clean(form):
     assert check(table(x / x.std(axis=1, keepdims=True), at, form)).status == "clean"
 
 
+def test_many_numbered_steps_are_read_as_windows(monkeypatch):
+    monkeypatch.setattr(windows, "_BLOCK", 10_000)
+    at = rows_of_windows(1)
+    assert check(table(StandardScaler().fit_transform(RAW)[at], at, "numbered")).status == "leak"
+
+
 def test_large_columns_are_read_in_blocks_and_duckdb_agrees(monkeypatch):
     at = rows_of_windows(1)
     data = table(StandardScaler().fit_transform(RAW)[at], at)

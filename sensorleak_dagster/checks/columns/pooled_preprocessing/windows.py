@@ -21,19 +21,19 @@ from sensorleak_dagster.checks.columns.pooled_preprocessing.numbers import (
 )
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.raw_windows import channel_label, values_per_row, window_array, window_label
-from sensorleak_dagster.dataset.sampling import random_rows
+from sensorleak_dagster.dataset.sampling import random_rows, survey
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats.arrays import Array
 
 # Windows that must be copied or fetched are sampled down to this many values.
 _MOST_COPIED = 20_000_000
 _BLOCK = 1_000_000
-_PROBES, _KEY_VALUES = 200, 64
+_PROBES, _KEY_VALUES, _PROBED_VALUES = 200, 64, 50_000
 
 
 def window_views(splits: Splits, windows: list[list[str]]) -> Iterator["View"]:
     """Each channel's steps, counted once and as often as windows hold them; each place in a window; all values."""
-    for group, blocks, sides in _read(splits, windows):
+    for group, blocks, sides in _read(splits, [columns for columns in windows if _worth_reading(splits, columns)]):
         if not blocks[0].size:
             continue
         read = Windows(group, blocks, sides, splits.partitions)
@@ -43,6 +43,16 @@ def window_views(splits: Splits, windows: list[list[str]]) -> Iterator["View"]:
             yield View(read, tuple(times), read.stride(*times))
         for over in dict.fromkeys([*((axis,) for axis in times or axes), axes, *[()] * (len(group[0]) == 1)]):
             yield View(read, over)
+
+
+def _worth_reading(splits: Splits, columns: list[str]) -> bool:
+    """Numbered columns were each examined already. Many rows of them are copied only if they follow on as steps do."""
+    if len(columns) == 1 or len(columns) * splits.rows <= _BLOCK:
+        return True
+    steps = window_array(survey(splits, *columns, rows=_PROBED_VALUES // len(columns) + 30)[columns])
+    above = np.sign(steps - np.nanmedian(steps, axis=0))
+    agreeing = np.nan_to_num(above[:, 1:] * above[:, :-1])
+    return bool(abs(agreeing.sum()) > 3 * math.sqrt(np.count_nonzero(agreeing)))
 
 
 def _read(splits: Splits, windows: list[list[str]]) -> Iterator[tuple[list[list[str]], list[Array], Array]]:
