@@ -2,6 +2,7 @@ PYTHON ?= python3
 PORT ?= 3000
 
 export DAGSTER_DISABLE_TELEMETRY = 1
+export DO_NOT_TRACK = 1
 export GX_ANALYTICS_ENABLED = false
 export PYTHONWARNINGS = ignore:PySpark does not yet fully support
 

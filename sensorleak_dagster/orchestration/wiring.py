@@ -11,6 +11,11 @@ from sensorleak_dagster.orchestration.internals import Graph, is_defined
 from sensorleak_dagster.orchestration.marks import GUARDS, blocking_checks, examined_by, needed_for
 from sensorleak_dagster.wording import listing, quote
 
+_DBT_CURE = (
+    "Build the splits in a second `@dbt_assets` or dbt component, by naming their models in its `select` and in the "
+    "`exclude` of the first"
+)
+
 
 def verify_assets(graph: Graph, splits: SplitAssets, others: Sequence[Asset]) -> None:
     """The assets exist, and are partitioned as the checks are."""
@@ -73,16 +78,19 @@ def verify_blocking(graph: Graph, splits: SplitAssets) -> None:
 def verify_guardable(graph: Graph, keys: Iterable[dg.AssetKey]) -> None:
     """No consumer of these assets shares its step with an asset that must be built before the audit."""
     for key in keys:
-        guards = {tuple(examined_by(check)) for check in blocking_checks(graph, key) if GUARDS in check.metadata}
-        for examined in guards:
+        checks = {(tuple(examined_by(check)), GUARDS in check.metadata) for check in blocking_checks(graph, key)}
+        for examined, guards in checks:
             needed = needed_for(graph, examined)
             for consumer in sorted(graph.get(key).child_keys & graph.materializable_asset_keys - needed):
-                step = graph.get(consumer).assets_def
+                step, is_dbt = graph.get(consumer).assets_def, "dbt" in graph.get(consumer).kinds
                 # Dagster cuts a step that can run a subset only where another step lies in between.
-                if shared := step.keys & (set(examined) if step.can_subset else needed):
+                shared = step.keys & (set(examined) if step.can_subset else needed)
+                # dbt's graph does not show that two models share a step, so even plain checks refuse that.
+                if shared and (guards or is_dbt):
+                    cure = _DBT_CURE if is_dbt else "Move it to an asset of its own"
                     raise LeakageInputError(
                         f"{named(consumer)} reads {named(key)} and is made in one step with {named(min(shared))}, so "
-                        "it would run before the audit. Move it to an asset of its own, or pass `blocking=False`."
+                        f"it would run before the audit. {cure}, or pass `blocking=False`."
                     )
 
 
@@ -115,5 +123,6 @@ def _are_split_labels(partitions: object) -> bool:
 
 def _needs_definition(asset: Asset, what: str) -> LeakageInputError:
     return LeakageInputError(
-        f"{asset.line}What was given for {named(asset.key)} does not tell {what}. Pass the asset itself."
+        f"{asset.line}What was given for {named(asset.key)} does not tell {what}. Pass the asset itself, or use "
+        "`with_leakage_checks`, which looks keys up."
     )
