@@ -1,6 +1,7 @@
 """A PostgreSQL server of our own, and frames stored in a database."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -43,6 +44,17 @@ def serve_postgres():
             yield f"127.0.0.1:{port}/postgres"
         finally:
             run("pg_ctl", "stop", "--mode=immediate")
+
+
+def rows_sent(connection, log, run):
+    """What `run` gives, and the number of rows in the messages that came from PostgreSQL meanwhile."""
+    with log.open("w") as file:
+        connection.pgconn.trace(file.fileno())
+        try:
+            result = run()
+        finally:
+            connection.pgconn.untrace()
+    return result, len(re.findall(rb"\tB\t\d+\t(?:DataRow|CopyData)\t", log.read_bytes()))
 
 
 class Warehouse:

@@ -1,7 +1,9 @@
-"""A GX batch as `Splits`. pandas and Spark frames are taken as they are; SQL is read into memory."""
+"""A GX batch as `Splits`. pandas and Spark frames are taken as they are; PostgreSQL needs Ibis for that."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
+from importlib.util import find_spec
 from itertools import chain
 from typing import Any
 
@@ -17,6 +19,9 @@ from sensorleak_dagster.inputs.tables import Table, open_table
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import listing
 
+# A query that sorts its rows, or may choose others each time, is read once.
+_READ_ONCE = re.compile(r"(?i)\b(order\s+by|limit|fetch|random|tablesample|now|current_timestamp)\b")
+
 
 class Batch:
     """The rows that `domain` selects, read once for all the checks in `uses`."""
@@ -27,10 +32,22 @@ class Batch:
         self._engine, self._domain, self._uses = engine, domain, uses
 
     def splits(self, policy: Policy) -> Splits:
-        splits = Splits(self._table, policy)
+        table = self._in_database(policy) or self._table
+        splits = Splits(table, policy)
         if self._domain.get("row_condition") and not policy.order:
-            self._refuse_lost_splits(policy)
+            self._refuse_lost_splits(table, policy)
         return splits
+
+    def _in_database(self, policy: Policy) -> Table | None:
+        engine = self._engine
+        if not (isinstance(engine, SqlAlchemyExecutionEngine) and engine.dialect_name == "postgresql"):
+            return None
+        records = engine.get_domain_records(self._domain)
+        if not find_spec("ibis") or _READ_ONCE.search(str(records)):
+            return None
+        from sensorleak_dagster.expectations.postgres import PostgresBatch
+
+        return PostgresBatch(engine, records).table(policy)
 
     @cached_property
     def _table(self) -> Table:
@@ -39,13 +56,13 @@ class Batch:
             return sql.read(self._engine, records, lambda column: any(_reads(*use, column) for use in self._uses))
         return open_table(records, Policy())
 
-    def _refuse_lost_splits(self, policy: Policy) -> None:
+    def _refuse_lost_splits(self, table: Table, policy: Policy) -> None:
         """If the condition removes `test`, train and validation alone could pass the audit."""
         column = policy.fold or policy.split
         unfiltered = self._engine.get_domain_records({"batch_id": self._domain["batch_id"]})
         if isinstance(self._engine, SqlAlchemyExecutionEngine):
             unfiltered = sql.distinct(self._engine, unfiltered, column)
-        lost = _labels(open_table(unfiltered, policy), column) - _labels(self._table, column)
+        lost = _labels(open_table(unfiltered, policy), column) - _labels(table, column)
         if lost := lost if policy.fold else lost & set(chain(*USUAL_LABELS)):
             raise LeakageInputError(
                 f"The `row_condition` leaves no row of the split {listing(sorted(lost))}. "

@@ -21,7 +21,7 @@ MOST_VALUES = 1_000_000_000
 
 def read(engine: SqlAlchemyExecutionEngine, records: Any, is_used: Callable[[str], bool]) -> MemoryTable:
     """A table that knows the names of all columns, and holds those in use."""
-    source = _from_clause(records)
+    source = from_clause(records)
     columns = _fetch(engine, sa.select(sa.text("*")).select_from(source).where(sa.false())).columns
     used = list(filter(is_used, columns)) or columns[:1]
     most_rows = MOST_VALUES // len(used)
@@ -37,10 +37,10 @@ def read(engine: SqlAlchemyExecutionEngine, records: Any, is_used: Callable[[str
 
 
 def distinct(engine: SqlAlchemyExecutionEngine, records: Any, column: str) -> pl.DataFrame:
-    return _fetch(engine, sa.select(sa.column(column)).distinct().select_from(_from_clause(records)))
+    return _fetch(engine, sa.select(sa.column(column)).distinct().select_from(from_clause(records)))
 
 
-def _from_clause(records: Any) -> Any:
+def from_clause(records: Any) -> Any:
     return records if isinstance(records, sa.FromClause) else records.subquery()
 
 

@@ -23,6 +23,8 @@ def _replacement(node: Any, database: str) -> Any:
         case ops.Cast(), "postgres" | "duckdb" if node.arg.dtype.is_string() and node.to.is_binary():
             # Their casts read backslashes as escapes.
             return (_textsend if database == "postgres" else _encode)(node.arg.to_expr()).op()
+        case ops.Literal(value=bytes(value)), "postgres":
+            return _decode(value.hex(), "hex").op()
         case ops.Filter(), "postgres" if any(each.find(ops.WindowFunction, ops.Value) for each in node.predicates):
             # It has no QUALIFY, and the translation of that is invalid.
             marked = node.parent.to_expr().mutate(__sl_kept=ibis.and_(*(each.to_expr() for each in node.predicates)))
@@ -61,6 +63,10 @@ def _epoch_us(interval) -> int: ...
 
 @ibis.udf.scalar.builtin(name="textsend")
 def _textsend(text: str) -> bytes: ...
+
+
+@ibis.udf.scalar.builtin(name="decode")
+def _decode(text: str, form: str) -> bytes: ...
 
 
 @ibis.udf.scalar.builtin(name="encode")

@@ -26,15 +26,18 @@ class IbisEngine(RemoteEngine):
     # What these texts mean goes back to the database inside a query.
     most_distinct_texts = 200_000
 
-    def __init__(self, table: Any, policy: Policy) -> None:
+    def __init__(self, table: Any, policy: Policy, backend: Any = None) -> None:
+        """`backend` runs the queries, if the table has none."""
         if table.op().find(ops.Impure):
             raise LeakageInputError("The table draws random values, so each query would see other rows. Store it.")
         try:
-            self._table, self._backend = table, table.get_backend()
+            self._table, self._backend = table, backend or table.get_backend()
         except ibis.IbisError as error:
             raise LeakageInputError("The Ibis table must come from one connection, as by `con.table(name)`.") from error
         self.name = f"{self._backend.name} through Ibis"
-        self._numbering = cache(partial(with_row_numbers, policy=policy, fetch=self._to_arrow))
+        self._numbering = cache(
+            partial(with_row_numbers, database=self._backend.name, policy=policy, fetch=self._to_arrow)
+        )
 
     def adapt_table(self, native: Any) -> Any:
         """With types that Polars has. A decimal of any precision keeps its digits if it may be an id."""

@@ -13,9 +13,9 @@ _PLACES = {"duckdb": "rowid", "postgres": "ctid"}
 NUMBER, _KEY = "__sl_position", "__sl_order"
 
 
-def with_row_numbers(table: Any, policy: Policy, fetch: Callable[[Any], Any]) -> tuple[Any, bool]:
+def with_row_numbers(table: Any, database: str, policy: Policy, fetch: Callable[[Any], Any]) -> tuple[Any, bool]:
     """The table with each row's position in `NUMBER`, and whether that follows an order of the table's own."""
-    place = _PLACES.get(table.get_backend().name)
+    place = _PLACES.get(database)
     keyed, keys = _own_order(table.op(), place)
     try:
         is_settled = _tell_rows_apart(keyed, keys, fetch)
@@ -36,7 +36,7 @@ def with_row_numbers(table: Any, policy: Policy, fetch: Callable[[Any], Any]) ->
 
 def _own_order(node: Any, place: str | None) -> tuple[Any, list[Any]]:
     """The table with more columns, and the keys among them: those of its `order_by`, then each row's place."""
-    if isinstance(node, ops.DatabaseTable) and place and place not in map(str.lower, node.schema):
+    if isinstance(node, ops.DatabaseTable | ops.UnboundTable) and place and place not in map(str.lower, node.schema):
         wider = node.copy(schema=ibis.schema({**node.schema, place: "int64"})).to_expr()
         return wider.rename({_KEY: place}), [_KEY]
     if not isinstance(node, ops.Sort | ops.Filter | ops.Project | ops.DropColumns):

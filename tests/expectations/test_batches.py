@@ -2,6 +2,7 @@
 
 import uuid
 
+import pandas as pd
 import pytest
 import sqlalchemy as sa
 from great_expectations.expectations.row_conditions import Column
@@ -10,6 +11,11 @@ from sensorleak_dagster import Policy
 from sensorleak_dagster import expectations as sle
 from sensorleak_dagster.expectations import sql
 from tests.expectations.support import POLICY, audited, findings, only_finding, readings
+from tests.leaks import leaky_case
+from tests.support import fifth, finding
+from tests.warehouses import rows_sent
+
+in_memory = pytest.mark.parametrize("database", ["sqlite", "postgres without ibis"], indirect=True)
 
 
 class Database:
@@ -36,6 +42,8 @@ class Database:
 def database(request, context, tmp_path, monkeypatch):
     # So that every table comes in several pieces.
     monkeypatch.setattr(sql, "ROWS_PER_FETCH", 2)
+    if "without ibis" in request.param:
+        monkeypatch.setattr("sensorleak_dagster.expectations.batches.find_spec", lambda _: None)
     url = (
         f"sqlite:///{tmp_path}/data.db"
         if request.param == "sqlite"
@@ -98,6 +106,7 @@ def test_a_row_condition_cannot_filter_a_split_away(database):
     assert "leaves no row of the split `test`" in only_finding(result)["summary"]
 
 
+@in_memory
 @pytest.mark.parametrize(
     ("checks", "columns"),
     [(["temporal_order", "entity_overlap"], "sensor, time, split"), (None, "sensor, time, a, b, split")],
@@ -136,6 +145,31 @@ def test_bad_input(database, rows, entity, message):
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_postgresql_keeps_its_rows(database, tmp_path):
+    frame = fifth(pd.DataFrame({"id": [f"5% \\: a::b :c {row % 7}" for row in range(5_000)]}))
+    batch, connections = database.batch(frame), []
+    sa.event.listen(database.source.get_execution_engine().engine, "checkout", lambda raw, *_: connections.append(raw))
+    expectation = sle.ExpectSplitsToHaveDisjointEntities(entity="id", row_condition=Column("id") != frame["id"][0])
+    batch.validate(expectation)
+    (connection,) = set(connections)
+    result, sent = rows_sent(connection, tmp_path / "log", lambda: batch.validate(expectation))
+    expected = finding("entity_overlap", frame[frame.index % 7 > 0], entity="id", generalize_to="new_entities")
+    assert only_finding(result) == expected.to_dict()
+    assert 0 < sent < 100
+
+
+@pytest.mark.parametrize("query", [None, "SELECT {columns} FROM {table} ORDER BY -n"])
+def test_rows_come_in_the_order_of_the_table_or_the_query(database, query):
+    frame, policy = leaky_case("shuffled_stream")
+    batch = database.batch(frame.assign(n=-frame.index).sample(frac=1, random_state=0) if query else frame)
+    if query:
+        text = query.format(columns=", ".join(f'"{name}"' for name in frame), table=database.table)
+        batch = database.source.add_query_asset("query", text).add_batch_definition_whole_table("all").get_batch()
+    result = batch.validate(sle.ExpectSplitsToNotInterleave(**policy.to_dict()))
+    assert only_finding(result) == finding("shuffled_stream", frame, **policy.to_dict()).to_dict()
+
+
+@pytest.mark.parametrize("database", ["postgres", "postgres without ibis"], indirect=True)
 def test_the_types_of_postgresql(database):
     device = uuid.UUID(int=7)
     batch = database.create(
@@ -152,6 +186,7 @@ def test_the_types_of_postgresql(database):
     assert found["duplicate_rows"]["status"] == "clean"
 
 
+@in_memory
 @pytest.mark.parametrize(("most", "status"), [(240, "clean"), (239, "unchecked")])
 def test_a_batch_past_the_limit_is_refused(database, monkeypatch, most, status):
     monkeypatch.setattr(sql, "MOST_VALUES", most)

@@ -1,6 +1,5 @@
 """What is particular to a warehouse: few rows leave it, nothing is written, and its rows have no order."""
 
-import re
 import uuid
 from datetime import datetime
 from functools import partial
@@ -23,18 +22,7 @@ from tests.checks.roles.oracles import EXACT_CHECKS, ROLES, typed_table
 from tests.inputs.test_engines import assert_equal_reports
 from tests.leaks import leaky_case
 from tests.support import fifth, finding
-from tests.warehouses import Warehouse
-
-
-def rows_sent(connection, log, run):
-    """What `run` gives, and the number of rows in the messages that came from PostgreSQL meanwhile."""
-    with log.open("w") as file:
-        connection.pgconn.trace(file.fileno())
-        try:
-            result = run()
-        finally:
-            connection.pgconn.untrace()
-    return result, len(re.findall(rb"\tB\t\d+\t(?:DataRow|CopyData)\t", log.read_bytes()))
+from tests.warehouses import Warehouse, rows_sent
 
 
 @pytest.mark.parametrize("warehouse", ["postgres"], indirect=True)
