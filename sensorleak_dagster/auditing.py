@@ -1,13 +1,14 @@
 """Choosing checks and running them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sensorleak_dagster.checks.base import Check
 from sensorleak_dagster.checks.catalog import CHECKS
 from sensorleak_dagster.checks.rows.hidden_groups import HiddenGroups
 from sensorleak_dagster.checks.rows.shared_samples import SharedSamples
-from sensorleak_dagster.checks.rows.shuffled_stream import ShuffledStream
+from sensorleak_dagster.checks.rows.shuffled_stream import WHOLE_RECORDINGS, ShuffledStream
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError, suggest
 from sensorleak_dagster.finding import Finding
@@ -92,6 +93,9 @@ class Audit:
         goals = [goal for goal, sign in _SIGN_OF_GOAL.items() if sign in shown and getattr(policy, GOAL_ROLES[goal])]
         policy = policy if policy.goals else policy.replace(generalize_to=goals[:1])
         splits = self.splits if policy == self.policy else Splits(self._data, policy, self._cv)
+        if (stream := found.get(ShuffledStream.name)) and stream.status == "leak" and "new_entities" in policy.goals:
+            # It ran with no role, and so could not know that holding out entities cures it.
+            found[stream.check] = replace(stream, cure=WHOLE_RECORDINGS, remedy=str(WHOLE_RECORDINGS))
         for check in (check for check in self.checks if check.name not in found):
             finding = run(splits, check)
             is_sign = finding.status == "leak" and check.kind == "sign"

@@ -133,6 +133,15 @@ def test_a_window_of_the_target_that_lacks_its_shift(derive):
     assert_clean(data.assign(z=along(data, lambda y: derive(y.shift()), "y")).dropna())
 
 
+@pytest.mark.parametrize("derive", [lambda y: y, lambda y: y.rolling(3).mean(), lambda y: y.ewm(span=9).mean()])
+@pytest.mark.parametrize("shift", [1, 5, 6, 9])
+def test_labels_that_are_younger_than_the_horizon(derive, shift):
+    data = panel()
+    data = data.assign(y=along(data, lambda x: x.shift(-6), "a"))
+    found = check(data.assign(z=along(data, lambda y: derive(y.shift(shift)), "y")).dropna(), horizon="6h")
+    assert (found.status, found.columns) == (("leak", ["z"]) if shift < 6 else ("clean", []))
+
+
 def test_a_good_sensor_of_the_target_is_no_filter_of_it():
     data = panel()
     assert_clean(data.assign(z=data.y + np.random.default_rng(1).normal(0, 0.01, len(data))))

@@ -219,6 +219,21 @@ def test_coarse_readings_that_nearly_balance(check_name, generate, seed):
     assert check(Form(check_name, generate).case(seed, leak=False).table).status == "clean"
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_scaler_whose_most_extreme_rows_were_lost(seed):
+    rng = np.random.default_rng(seed)
+    engine, left = np.divmod(np.arange(6_000), 150)
+    raw = (
+        np.outer(np.exp(-left / 40), rng.uniform(4, 6, 12))
+        + rng.normal(size=(6_000, 12))
+        + rng.normal(size=(40, 12))[engine] / 3
+    )
+    is_train = engine % 5 > 0
+    for seen, status in ((raw, "leak"), (raw[is_train], "clean")):
+        data = pd.DataFrame((raw - seen.mean(axis=0)) / seen.std(axis=0), columns=list("abcdefghijkl"))
+        assert check(data.assign(split=np.where(is_train, "train", "test"))[left > 0]).status == status
+
+
 def test_a_middle_split():
     raw, split = skewed(ROWS, 3), np.resize(["train", "train", "validation", "test"], ROWS)
 

@@ -20,6 +20,7 @@ from sensorleak_dagster.checks.columns.future_features.sample import (
 from sensorleak_dagster.checks.columns.future_features.streams import LookAhead
 from sensorleak_dagster.checks.columns.future_features.summaries import needs_whole_streams, steady_features, summaries
 from sensorleak_dagster.checks.columns.future_features.windows import windows
+from sensorleak_dagster.checks.columns.future_features.young_labels import young_labels
 from sensorleak_dagster.checks.counting import count_missing
 from sensorleak_dagster.checks.culprits import blame
 from sensorleak_dagster.dataset.kinds import Kind, features_of
@@ -31,8 +32,8 @@ from sensorleak_dagster.stats.evidence import quietly
 from sensorleak_dagster.wording import count
 
 _SHIFT_THE_TARGET = (
-    "Shift the target by one row within its stream before taking any window or change of it, as in "
-    "`y.shift(1).rolling(3).mean()`."
+    "Shift the target within its stream before taking any window or change of it, as in "
+    "`y.shift(1).rolling(3).mean()`. If the label looks ahead, shift it by that many rows."
 )
 
 
@@ -64,7 +65,7 @@ class FutureFeatures(Check):
             "look-ahead whose source is not in the table."
         )
         seen = replace(blame(splits, culprits, cleared), missing=missing)
-        if of_labels := [culprit for culprit in culprits if culprit.mechanism == "own_label"]:
+        if of_labels := [culprit for culprit in culprits if culprit.mechanism in ("own_label", "young_label")]:
             others = {culprit.column for culprit in culprits} - {culprit.column for culprit in of_labels}
             seen = replace(seen, cure=Cure(f"{_SHIFT_THE_TARGET} {self.remedy}" if others else _SHIFT_THE_TARGET))
         return seen
@@ -91,6 +92,7 @@ def _of_scalars(splits: Splits) -> list[LookAhead]:
             own = [*fills(streams), *rolling(streams), *own]
             explained = {culprit.column for culprit in (*found, *own) if culprit.proven}
             own += filters(streams, explained)
+            own += young_labels(streams, {culprit.column for culprit in own}) if key == main.key else ()
         known = {culprit.column for culprit in found}
         found += _weighed(splits, key, (culprit for culprit in own if culprit.column not in known))
     return found

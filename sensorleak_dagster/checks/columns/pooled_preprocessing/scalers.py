@@ -58,7 +58,7 @@ def moments(numbers: Numbers, pool: Pool) -> Iterator[Statistic]:
     # Products are costly, and of no use unless the means cancel better than chance would have them.
     if len(centred) > 1 and evidence_of_hits(cancelled[centred], len(chosen)) > 1:
         yield _components(numbers, centring, chosen[centred])
-    yield scaling(slice(2))
+    yield replace(scaling(slice(2)), shares_of_rows=True)
     yield statistic("unit_variance", "scaled", "the deviation is 1", slice(1, 2))
     yield scaling(slice(2, 3))
     floor = np.zeros(len(chosen))

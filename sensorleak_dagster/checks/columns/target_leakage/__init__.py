@@ -51,9 +51,7 @@ class TargetLeakage(Check):
         if found and rows.sampled and rows.wanted < MOST_ROWS:
             suspects = list(dict.fromkeys(culprit.column for culprit in found))
             found = _culprits(Labelled(splits, target, suspects, 8 * MOST_VALUES))
-        return blame(
-            splits, itself + found, f"No sign that any of {count(len(features), 'feature')} gives {label} away."
-        )
+        return blame(splits, itself + found, f"Nothing in the {count(len(features), 'feature')} gives {label} away.")
 
 
 def _culprits(rows: Labelled) -> list[Culprit]:

@@ -169,7 +169,8 @@ def _summary(task: Task, gap: _Gap, held_out: str, broken: bool) -> str:
             f" {listing(trial.distinctive)} {verb(len(trial.distinctive), 'differs', 'differ')} most between groups."
         )
     elif not (gap.found or gap.unsure):
-        sentence += " A gap this small may be chance." if broken else " The split obeys the policy."
+        is_small = "A gap this small may be chance." if gap.size > 0 else "The score is not inflated."
+        sentence += f" {is_small}" if broken else " The split obeys the policy."
     return sentence
 
 

@@ -22,6 +22,7 @@ from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.wording import listing, quote, verb
 
 CHART_ROWS = 120
+WHOLE_RECORDINGS = Cure("Hold out whole recordings or stretches of them", resplit=True)
 
 
 class ShuffledStream(Check):
@@ -96,7 +97,7 @@ def _found(splits: Splits, order: Order, recording: Recording, following: Follow
 
 def _cure(splits: Splits, order: Order) -> Cure | None:
     if splits.policy.group_keys or splits.policy.window_start:
-        return Cure("Hold out whole recordings or stretches of them", resplit=True)
+        return WHOLE_RECORDINGS
     if order.column:
         advice = f"Name {quote(order.column)} in `time`, and hold out the latest rows"
         return Cure(advice, resplit=True, goal="future", field="time", settings={"time": order.column})
