@@ -40,7 +40,7 @@ def verified_split(
     matches = _matches(table, policy, sides)
     largest = max(int(len(sides) * shares.min()), 1)
     # Windows often come in the order in which they were cut, and then blocks of rows have the fewest borders.
-    for groups in (lambda: np.arange(len(sides)) // largest, lambda: _matched_groups(table, policy, largest, seed)):
+    for groups in (lambda: np.arange(table.height) // largest, lambda: _matched_groups(table, policy, largest, seed)):
         if len(matches) > _FEW_MATCHES * np.sum(sides > 0) and not (stable or splitter.roles.ordered):
             other = Splitter(table, policy, seed, together=groups()).split(shares)
             if len(fewer := _matches(table, policy, other[0])) < len(matches):

@@ -6,7 +6,7 @@ import numpy as np
 
 from sensorleak_dagster.checks.columns.future_features.regression import Regression
 from sensorleak_dagster.checks.columns.future_features.streams import LookAhead, Streams
-from sensorleak_dagster.wording import count, duration
+from sensorleak_dagster.wording import count
 
 _LEAST_CORRELATION = 0.12
 # The young labels must shrink the error this many times.
@@ -30,8 +30,6 @@ def young_labels(streams: Streams, explained: set[str]) -> Iterator[LookAhead]:
         fit = regression.fit(-1)
         if fit.error <= 2 * regression.floor and regression.fit(-rows).error > _GAIN * fit.error:
             newest = -int(regression.offsets[np.abs(fit.weights) > np.abs(fit.weights).max() / 50][-1])
-            formula = (
-                f"made from {streams.name(target)} of {count(newest, 'row')} earlier, which the horizon of "
-                f"{duration(policy.horizon)} says is not yet known"
-            )
+            label = f"{streams.name(target)} of {count(newest, 'row')} earlier"
+            formula = f"made from {label}, which by the `horizon` is not yet known"
             yield streams.culprit(feature, "young_label", formula, target, int(regression.rows[0]), proven=False)

@@ -118,7 +118,7 @@ def _beyond_chance(
         # Columns that are about as near to zero went through the same step.
         guilty[near] = offsets[near] <= max(4 * np.median(offsets[group]), 1e-3)
     elif statistic.shares_of_rows and pool.trains:
-        # Lost rows, such as an engine's last cycles, are extreme in what the columns have in common. The rest still tells.
+        # Lost rows, such as an engine's last cycles, are extreme in what the columns share, so that is left out.
         alike = np.flatnonzero(
             (np.abs(on_pool * unit) < _NEARLY_FITTED * rows[pool.partitions].sum(axis=0)).all(axis=0)
         )

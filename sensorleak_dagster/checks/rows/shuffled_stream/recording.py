@@ -173,7 +173,7 @@ class Recording:
 
 
 def _periodic(columns: Array) -> Array:
-    """Marks the clocks, such as the sine of the hour. Their last two values give the next, so no neighbour is needed."""
+    """Marks the clocks, such as the sine of the hour. Their last two values give the next."""
     levels = np.round(columns[:_PERIODIC_ROWS] * 1e3).astype(np.int64)
     periodic = np.zeros(columns.shape[1], dtype=bool)
     for at in np.flatnonzero(2 * (levels[1:] != levels[:-1]).sum(axis=0) > len(levels)):
