@@ -14,6 +14,7 @@ from sensorleak_dagster.checks.coverage import cover
 from sensorleak_dagster.checks.each_target import measure_each_target
 from sensorleak_dagster.checks.extracts import extract
 from sensorleak_dagster.checks.roles.temporal_order import TemporalOrder
+from sensorleak_dagster.dataset.local_copy import nearest_copy
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import EVIDENCE_ROWS, Coverage, Cure, Finding, Status, plain_cell
@@ -32,7 +33,8 @@ def run_checks(splits: Splits, checks: Sequence[Check], *, raise_bad_input: bool
     """One finding for each check. A check that fails to run is `unchecked`, and the others go on."""
     for check in checks:
         try:
-            finding = judge(check, measure_each_target(check, splits), splits)
+            nearest = nearest_copy(splits, check.samples_every_row)
+            finding = judge(check, measure_each_target(check, nearest), nearest)
         except LeakageInputError as error:
             if raise_bad_input:
                 raise

@@ -113,6 +113,10 @@ class Check(ABC):
     @abstractmethod
     def measure(self, splits: Splits) -> Measurement: ...
 
+    def samples_every_row(self, splits: Splits) -> bool:
+        """Whether its sample is the whole of any table that memory holds with ease."""
+        return False
+
     def missing_role(self, policy: Policy) -> str | None:
         """What the policy must also give for this check to run."""
         return next((role for role in self.needs if not getattr(policy, role)), None)

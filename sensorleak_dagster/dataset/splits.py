@@ -29,8 +29,11 @@ class Splits(Columns):
     partition = PARTITION
     # The tables of a mapping that `order` leaves out, if they are like the splits.
     _left_out_tables: list[Table] = []  # noqa: RUF012
+    # A copy in memory, once `nearest_copy` has fetched one.
+    local: "Splits | None" = None
 
     def __init__(self, data: object, policy: Policy, cv: Any = None) -> None:
+        self.given = data, policy
         if (sides := sides_of(data, policy)) is not None:
             self.layout = self._from_mapping(sides, policy, cv)
         else:

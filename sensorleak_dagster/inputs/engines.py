@@ -24,6 +24,8 @@ class Engine:
     """Polars, in this process."""
 
     name = "Polars"
+    # Whether `keep` can store nothing, so that each query computes all its steps again.
+    recomputes = False
 
     def adapt_policy(self, policy: Policy) -> Policy:
         """The policy with its columns named as in `adapt_table`."""

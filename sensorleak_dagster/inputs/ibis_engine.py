@@ -23,6 +23,7 @@ _WHOLE = "decimal(38, 0)"
 
 
 class IbisEngine(RemoteEngine):
+    recomputes = True
     # What these texts mean goes back to the database inside a query.
     most_distinct_texts = 200_000
 

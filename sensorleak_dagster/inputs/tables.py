@@ -151,7 +151,7 @@ class LazyTable(Table):
 class _ScannedTable(MemoryTable):
     """Reads the columns of one query together, since each read of a wide file must parse its whole footer."""
 
-    def __init__(self, scan: LazyTable) -> None:
+    def __init__(self, scan: Table) -> None:
         super().__init__(scan.columns, scan.rows, lambda column: self._fetch([column])[0])
         self._scan, self.structs = scan, scan.structs
 
@@ -165,6 +165,18 @@ class _ScannedTable(MemoryTable):
 
     def _fetch(self, columns: Sequence[str]) -> list[pl.Series]:
         return POLARS.collect(self._scan.select({column: column for column in columns})).rechunk().get_columns()
+
+
+class FetchedTable(_ScannedTable):
+    """A warehouse's table in memory. Columns may come in separate queries, since `ROW` aligns them."""
+
+    @property
+    def is_ordered(self) -> bool:
+        return self._scan.is_ordered
+
+    def _fetch(self, columns: Sequence[str]) -> list[pl.Series]:
+        rows = self._scan.engine.collect(self._scan.select({column: column for column in columns}, numbered=True))
+        return rows.sort(ROW).drop(ROW).rechunk().get_columns()
 
 
 def open_table(data: Any, policy: Policy) -> Table:

@@ -39,6 +39,24 @@ def test_the_server_sends_few_rows_to_a_role_that_cannot_write(warehouse, tmp_pa
         assert 0 < sent <= most
 
 
+@pytest.mark.parametrize("warehouse", ["postgres"], indirect=True)
+@pytest.mark.parametrize("fits", [True, False])
+def test_a_table_that_fits_in_one_sample_leaves_once_and_a_larger_never(warehouse, tmp_path, monkeypatch, fits):
+    frame = split_at_random(readings(20_000 if fits else 60_000, features=3, sensors=20))
+    policy, checks = (
+        Policy(time="time", entity="sensor"),
+        ["near_duplicates", "pooled_preprocessing", "future_features"],
+    )
+    if not fits:
+        checks = checks[:1]
+        for module in ("dataset.local_copy", "checks.rows.near_duplicates"):
+            monkeypatch.setattr(f"sensorleak_dagster.{module}.MOST_VALUES", 30_000)
+    run = partial(audit, warehouse.table(frame), policy, checks=checks)
+    report, sent = rows_sent(warehouse.reader.con, tmp_path / "log", run)
+    assert_equal_reports(report, audit(frame, policy, checks=checks))
+    assert sent < (23_000 if fits else 9_000)
+
+
 @pytest.mark.parametrize("named", [{}, {"row_id": "n"}, {"time": "t", "entity": "id"}])
 def test_rows_keep_their_numbers_though_each_query_sees_another_order(warehouse, named):
     frame = fifth(typed_table(seed=2, rows=400)).assign(n=range(400))
@@ -77,8 +95,8 @@ def test_sides_as_filters_of_one_table(warehouse):
     frame = fifth(typed_table(seed=2, rows=100))
     table, policy = warehouse.table(frame), Policy(**ROLES)
     sides = {label: table.filter(table.split == label) for label in ("train", "test")}
-    expected = dict(list(frame.groupby("split")))
-    assert_equal_reports(audit(sides, policy, checks=EXACT_CHECKS), audit(expected, policy, checks=EXACT_CHECKS))
+    expected = {label: side.reset_index(drop=True) for label, side in frame.groupby("split")}
+    assert_equal_reports(audit(sides, policy), audit(expected, policy))
 
 
 def test_sides_from_two_connections_must_be_in_one_database(tmp_path):
@@ -164,6 +182,7 @@ def test_every_query_compiles_for_snowflake_and_bigquery(monkeypatch):
         queries.append(query)
         return portable(query, database)
 
+    monkeypatch.setattr("sensorleak_dagster.dataset.local_copy.MOST_VALUES", 0)
     monkeypatch.setattr("sensorleak_dagster.inputs.ibis_engine.portable", record)
     for check in (check.name for check in CHECKS if check.name not in ("score_gap", "permutation_test")):
         frame, policy = leaky_case(check)

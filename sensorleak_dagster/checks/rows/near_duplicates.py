@@ -64,6 +64,9 @@ class NearDuplicates(Check):
     expectation = "ExpectSplitsToHaveNoNearDuplicates"
     can_hide_in = (Kind.NUMBER, Kind.WINDOW, Kind.OPAQUE)
 
+    def samples_every_row(self, splits: Splits) -> bool:
+        return bool(features_of(splits, Kind.NUMBER, Kind.WINDOW))
+
     def measure(self, splits: Splits) -> Measurement:
         metrics = {"near_copies": 0, "blends": 0}
         if not (numeric := features_of(splits, Kind.NUMBER, Kind.WINDOW)):

@@ -61,6 +61,9 @@ class SharedSamples(Check):
     can_hide_in = (Kind.WINDOW, Kind.OPAQUE)
     looks_back = True
 
+    def samples_every_row(self, splits: Splits) -> bool:
+        return bool(window_columns(splits))
+
     def measure(self, splits: Splits) -> Measurement:
         if not (windows := window_columns(splits)):
             summary = "The table holds no raw windows, as lists or as numbered columns, that could share samples."
