@@ -46,7 +46,7 @@ class PostgresBatch:
         return pa.Table.from_struct_array(pa.chunked_array(pieces or [[]], schema))
 
 
-def _with_places(element: Any) -> Any:
+def _with_places(element: Any, **_: Any) -> Any:
     """A stored table with the hidden column by which its rows are numbered."""
     if isinstance(element, sa.TableClause):
         return sa.select(sa.text("*, ctid")).select_from(element).subquery()
