@@ -202,6 +202,8 @@ class _Plan:
                     self.add(parent)
                 elif parent.label not in self.sources:
                     is_split = parent in self.stored
+                    if not is_split and key not in asset.keys:
+                        self._refuse_gap(key)
                     self.sources[parent.label] = (
                         self.stored[parent] if is_split else self.dataset.read(parent, None, Loader())
                     )
@@ -215,6 +217,15 @@ class _Plan:
             part.partition,
         )
         self.steps.append(Step(parents, [replace(part, key=key).label for key in outputs.values()], call))
+
+    def _refuse_gap(self, source: dg.AssetKey) -> None:
+        """Altered data would not pass through an asset that is loaded, so its leaks would look clean."""
+        ancestors = dg.AssetSelection.assets(source).upstream(include_self=False).resolve(self.graph)
+        if replayed := sorted(ancestors & {*self.listed, *(part.key for part in self.stored)}):
+            raise LeakageInputError(
+                f"{named(source)} lies between {named(replayed[0])} and a listed step. List it too, or leave out the "
+                "steps on one side of it."
+            )
 
     def _config(self, part: Part, op: str) -> Any:
         """As in the run that last built the part."""

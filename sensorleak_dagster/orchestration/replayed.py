@@ -31,6 +31,22 @@ class Input:
         return dict(zip(self.partitions, values, strict=True))
 
 
+class _Context:
+    """A directly invoked asset's context has no run, which steps often ask for to log its id or add metadata."""
+
+    job_name = "replay"
+    run = dagster_run = dg.DagsterRun(job_name, run_id="replay")
+
+    def __init__(self, context: dg.AssetExecutionContext) -> None:
+        self._context = context
+
+    def add_asset_metadata(self, *_: Any, **__: Any) -> None:
+        """Metadata of altered data is discarded."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+
 @dataclass
 class ReplayedAsset:
     """The parts of an asset's definition that can be pickled, which the whole cannot."""
@@ -65,7 +81,7 @@ class ReplayedAsset:
 
         @dg.multi_asset(name=self.name, outs=outs, partitions_def=self.partitions_def, config_schema=schema)
         def stand_in(context: dg.AssetExecutionContext) -> Iterator[Any]:
-            self._results = self._by_output(self.function(*[context] * self.takes_context, **self._arguments))
+            self._results = self._by_output(self.function(*[_Context(context)] * self.takes_context, **self._arguments))
             yield from ()
 
         return stand_in

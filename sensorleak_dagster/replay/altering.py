@@ -14,7 +14,8 @@ from sensorleak_dagster.stats.arrays import Array
 
 # `up` and `down` leave the column's range, which moves every statistic. `mild` stays among its ordinary values, for
 # steps that reject or drop the others. `gap` puts in its oddest value: a null, or else the likeliest sentinel.
-Style = Literal["up", "down", "mild", "gap", "remove"]
+# `swap` puts in values of the other rows, which pass any validation and leave no extreme of its own.
+Style = Literal["up", "down", "mild", "swap", "gap", "remove"]
 _FEW_VALUES = 12
 
 
@@ -109,6 +110,9 @@ def _altered(values: Array, mask: Array, style: Style, random: np.random.Generat
     if style == "gap":
         if kind in "iuf" and not is_coded:
             new[cells] = np.nan if not present.all() else known[np.argmax(np.abs(known - np.median(known)))]
+    elif style == "swap":
+        others = values[present & ~cells]
+        new[cells] = random.choice(others if len(others) else known, cells.sum())
     elif is_coded:
         # Each class, flag or name becomes the next. A mild change spares them, as steps filter and stratify by them.
         examples = known[np.unique(codes, return_index=True)[1]]

@@ -94,6 +94,12 @@ class Baseline:
         self.base = self.base if self.base.values else self._run(self.start)
         self.outputs = self.base.of(pipeline.parents)
         self.sources = {place: self.base.blocks[place[0]][place[1]] for place in self.places}
+        timed = [name for (name, _), block in self.outputs.items() if TIME in block.keys]
+        if timed and pipeline.splits and not pipeline.span:
+            raise CannotReplay(
+                f"{quote(timed[0])} makes {quote(self.policy.time)} from other columns, so the later rows of its input "
+                "are not known. Leave that step out."
+            )
         self._note_random()
         self._forget_reordered()
         for (name, _), block in self.sources.items():
@@ -112,9 +118,12 @@ class Baseline:
 
     def _note_random(self) -> None:
         moves = self._compare(self.base, self._run(self.start), "", every_row)
-        if moves and not self.random:
-            name = next(iter(moves.values())).name
-            columns = listing(dict.fromkeys(move.column for move in moves.values() if move.name == name))
+        # A stamp such as the time of the run does no harm if it is ignored, or dropped on the way.
+        counted = [move for move in moves.values() if move.column not in (self.policy.ignore or ())]
+        final = {move.column for move in counted if move.name in self.pipeline.results}
+        if (final or any(move.column == ROWS for move in counted)) and not self.doubts:
+            name = next((move for move in counted if move.column in final), counted[0]).name
+            columns = listing(dict.fromkeys(move.column for move in counted if move.name == name))
             advice = "its step" if self.pipeline.splits else "the function"
             self.doubts.append(f"Two runs on the same rows differ in {columns} of {quote(name)}: seed {advice}.")
         self.random |= moves.keys()
@@ -269,7 +278,7 @@ class Baseline:
                     moves[place, column] = found(column, rows=ours)
         return moves
 
-    def _has_same_train(self, base: Run, run: Run) -> bool:
+    def _has_same_train(self, base: Run, run: Run, *, labels: bool = True) -> bool:
         """A split by shares moves when rows come or go. A stratified one moves with the labels."""
         pipeline = self.pipeline
         if not self.is_split or pipeline.after_splits:
@@ -291,7 +300,7 @@ class Baseline:
                 if (train[same[0]] != now[same[1]]).any() or len(_unpaired(after, now, same[1])):
                     return False
             ours, theirs = (rows[train[same[0]]] for rows in same)
-            for label in filter(self._is_label, before.columns.keys() & after.columns.keys()):
+            for label in filter(self._is_label, before.columns.keys() & after.columns.keys() if labels else ()):
                 moved = differs(before.values(label)[ours], after.values(label)[theirs])
                 # The last labels of train may reach into the altered rows. If nearly all moved, they were rescaled.
                 # Rows without keys show by their classes that they were drawn anew.

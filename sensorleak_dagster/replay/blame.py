@@ -2,12 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 
 import numpy as np
 
-from sensorleak_dagster.replay.baseline import FUTURE, OWN_TARGET, ROWS, UNMATCHED, Baseline, Column, Move
+from sensorleak_dagster.replay.baseline import (
+    FUTURE,
+    HELDOUT,
+    HORIZON,
+    OWN_TARGET,
+    ROWS,
+    UNMATCHED,
+    Baseline,
+    Column,
+    Move,
+)
 from sensorleak_dagster.replay.blocks import TIME, Block, stem
 from sensorleak_dagster.replay.pipeline import Pipeline, Place, Run
+from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.wording import listing
 
 
@@ -33,6 +45,8 @@ class Judge(Baseline):
         self.fitted: set[Column] = set()
         # For each cut, the labels that moved beyond the horizon.
         self.far_labels: list[list[Move]] = []
+        # Labels that look ahead, as they may.
+        self.labels_ahead: list[Move] = []
         # Whether any alteration of held-out rows left train the same rows.
         self.cleared = False
 
@@ -68,7 +82,32 @@ class Judge(Baseline):
         if TIME not in block.keys:
             return True
         times = block.keys[TIME]
-        return cut is not None and bool((times[move.rows] < np.nanmedian(times[times < cut])).any())
+        return _reaches_far(move, block.sides == self.numbers[0] if cut is None else times < cut)
+
+    def _judge_labels(self, trial: Trial, cut: float) -> None:
+        """A label may look ahead by `horizon`. Without one, it must still not be scaled or binned by all rows."""
+        pipeline, horizon = self.pipeline, self.policy.horizon
+        moves = {key: replace(move, cut=cut) for key, move in trial.moves.items() if self._is_label(move.column)}
+        if not (horizon or pipeline.splits):
+            return
+        if moves and not self._has_same_train(self.base, trial.run, labels=False):
+            moves = {}
+        self.labels_ahead += self._culprits(moves, labels=True)
+        if horizon:
+            edge = cut - (horizon.total_seconds() if isinstance(horizon, timedelta) else float(horizon)) - 1e-6
+            moves = {
+                key: replace(move, rule=HORIZON)
+                for key, move in moves.items()
+                if (move.before.keys[TIME][move.rows] < edge).any()
+            }
+        # A series with no other column is its own feature.
+        elif not all(self._is_label(name) for each in self.base.of(pipeline.results).values() for name in each.columns):
+            moves = {
+                key: replace(move, rule=HELDOUT, cut=None)
+                for key, move in moves.items()
+                if _reaches_far(move, move.before.sides == self.numbers[0])
+            }
+        self.far_labels.append(self._culprits(moves, labels=True))
 
     def _blame(self, moves: Mapping[Column, Move], *, early: bool = False) -> None:
         self.leaks += self._culprits(moves, early=early)
@@ -134,6 +173,12 @@ class Judge(Baseline):
                 if block.sides is None or not block.rows or (block.sides < self.first_held).any() or not self.is_split
             )
         )
+
+
+def _reaches_far(move: Move, rows: Array) -> bool:
+    """Whether any in the earlier half of `rows` moved."""
+    times = move.before.keys[TIME]
+    return bool(np.any(rows) and (rows & (times < np.nanmedian(times[rows])))[move.rows].any())
 
 
 def touches(move: Move, cut: float) -> bool:

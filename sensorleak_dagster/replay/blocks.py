@@ -1,5 +1,6 @@
 """Whatever a step takes or returns, read as blocks of rows that can be told apart from run to run."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -82,6 +83,9 @@ def as_array(column: Any) -> Array:
         return column
     if column.dtype.kind in "iuf":
         return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.to_numpy(float, na_value=np.nan)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        # pandas itself would turn whole numbers into floats as soon as one row is null.
+        return np.array([*column.cat.categories, None], object)[column.cat.codes]
     if column.dtype == object and len(column) and isinstance(column.iloc[0], np.ndarray | list):
         cells = [np.array(list(cell)) if np.ndim(cell) else np.empty(0) for cell in column]
         if len({cell.shape for cell in cells}) == 1:
@@ -121,7 +125,7 @@ def _state(value: Any, seen: dict[int, Any]) -> Iterator[Array]:
     """The numbers in any object, found the way that pickling finds them."""
     if isinstance(value, Real | np.bool_ | str | bytes | None):
         yield _floats(np.array([value]))
-    elif id(value) not in seen and not isinstance(value, type | FunctionType | BuiltinFunctionType | ModuleType):
+    elif id(value) not in seen and not isinstance(value, type | BuiltinFunctionType | ModuleType):
         seen[id(value)] = value
         if isinstance(value, np.ndarray) and value.dtype != object:
             yield from (_floats(value[name] if name else value).ravel() for name in value.dtype.names or [""])
@@ -135,6 +139,9 @@ def _parts(value: Any) -> Mapping[Any, Any]:
         return dict(enumerate(value.ravel() if isinstance(value, np.ndarray) else value))
     if is_frame(value) or is_array(value):
         return {"values": to_numpy(value)}
+    if isinstance(value, FunctionType):
+        captured = inspect.getclosurevars(value).nonlocals
+        return {**captured, "defaults": (value.__defaults__, value.__kwdefaults__)}
     if not isinstance(value, Mapping):
         try:
             recipe = value.__reduce_ex__(4)

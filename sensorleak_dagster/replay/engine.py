@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,6 @@ from sensorleak_dagster.replay.altering import Style
 from sensorleak_dagster.replay.baseline import (
     FUTURE,
     HELDOUT,
-    HORIZON,
     LAST,
     OWN_TARGET,
     ROWS,
@@ -22,8 +20,8 @@ from sensorleak_dagster.replay.baseline import (
     every_row,
 )
 from sensorleak_dagster.replay.blame import Judge, Trial, touches
-from sensorleak_dagster.replay.blocks import TIME, Block
-from sensorleak_dagster.replay.matching import streams_of
+from sensorleak_dagster.replay.blocks import TIME, Block, stem
+from sensorleak_dagster.replay.matching import pairs, streams_of
 from sensorleak_dagster.replay.pipeline import CannotReplay, Place, Run
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.wording import quote
@@ -32,6 +30,7 @@ from sensorleak_dagster.wording import quote
 # ever wider apart, and then at shares of the whole that no period divides.
 _NEAR_CUTS = (0, 1, 2, 3, 6, 10, 17, 29)
 _FAR_CUTS = (0.618, 0.854, 0.472, 0.708, 0.944, 0.562)
+_FEWEST_POOLED = 10
 
 Rows = Mapping[Place, Array]
 
@@ -62,12 +61,15 @@ class Replay(Judge):
                 yield partial(self._hold_out, self.first_held, "remove")
             for first in sorted({self.first_held, self.numbers[-1]}):
                 yield from (partial(self._hold_out, first, style) for style in ("up", "down"))
+            yield from self._partial_experiments()
         timed = {place: self.sources[place].keys[TIME] for place in self.held if TIME in self.sources[place].keys}
         has_rows = not self.pipeline.after_splits or any(
-            block.keys for block in self.base.of(self.pipeline.results).values()
+            block.keys or block.labelled for block in self.base.of(self.pipeline.results).values()
         )
         if has_rows and any(self.held[place].any() for place in timed):
             yield from self._future_experiments(timed)
+        elif has_rows and self.is_split:
+            yield self._alter_last_rows
         held_kinds = {tuple(self.sources[place].columns) for place in timed if self.held[place].any()}
         for place in timed if has_rows else ():
             if tuple(self.sources[place].columns) not in held_kinds:
@@ -75,6 +77,20 @@ class Replay(Judge):
         if has_rows and self.policy.targets:
             yield partial(self._alter_own_target, 0.5, "up")
             yield partial(self._alter_own_target, 0.8, "down")
+
+    def _partial_experiments(self) -> Iterator[Callable[[], None]]:
+        """A choice among features, models or streams may stay the same while all are altered alike."""
+        names = dict.fromkeys(stem(name) for block in self.sources.values() for name in block.columns)
+        inputs = list(filter(self._is_input, names))
+        has_streams = any(np.ptp(streams_of(block, self.reader.ids)) for block in self.sources.values() if block.rows)
+        for half in (0, 1):
+            if inputs[half::2]:
+                yield partial(self._hold_out, self.first_held, "up", inputs[half::2].__contains__)
+            if has_streams:
+                yield partial(self._hold_out, self.first_held, "down", self._is_input, half)
+        if any(map(self._is_label, names)):
+            yield partial(self._hold_out, self.first_held, "down", self._is_label)
+        yield partial(self._hold_out, self.first_held, "swap")
 
     def _future_experiments(self, times: Rows) -> Iterator[Callable[[], None]]:
         """Only held-out rows are altered, because a fit on train rightly lets later train rows change earlier ones."""
@@ -172,8 +188,15 @@ class Replay(Judge):
         if len(local) == 2:
             self._blame({key: move for key, move in local[1].items() if key in local[0] and key not in self.fitted})
 
-    def _hold_out(self, first: int, style: Style) -> None:
+    def _hold_out(
+        self, first: int, style: Style, only: Callable[[str], bool] | None = None, half: int | None = None
+    ) -> None:
+        """Alter the splits from `first` on: `only` some columns, and one `half` of the streams."""
         rows = {place: np.asarray(self.sources[place].sides) >= first for place in self.held}
+        for place, mask in rows.items():
+            streams = streams_of(self.sources[place], self.reader.ids)
+            if half is not None and len(names := np.unique(streams[mask])) > 1:
+                mask &= np.isin(streams, names[half::2])
         rule = LAST if self.pipeline.after_splits or first > self.first_held else HELDOUT
 
         def guard(block: Block) -> Array | None:
@@ -183,13 +206,28 @@ class Replay(Judge):
             return every_row(block) if first == self.numbers[-1] else None
 
         with self._noting_failure(style):
-            trial = self._try(rule, rows, guard, style)
-            self.cleared |= trial.same_train and style != "remove"
+            trial = self._try(rule, rows, guard, style, only=only)
+            self.cleared |= trial.same_train and style != "remove" and not only
             # Windows of unknown split move in part, as the held-out ones must. Only a summary moves as a whole.
             for key, move in list(trial.moves.items()) if not self.pipeline.after_splits else ():
                 if move.before.sides is None and (len(move.rows) < move.before.rows or move.column == ROWS):
                     del trial.moves[key]
             self._judge(trial)
+
+    def _alter_last_rows(self) -> None:
+        """Without times, a fit on the held-out rows alone shows in that a few of them move all the others."""
+        rows = {place: mask & (mask.cumsum() > 0.9 * mask.sum()) for place, mask in self.held.items()}
+
+        def held(block: Block) -> Array | None:
+            return None if block.sides is None else block.sides >= self.first_held
+
+        with self._noting_failure("up"):
+            trial = self._try(FUTURE, rows, held, "up", only=self._is_input)
+            for key, move in list(trial.moves.items()):
+                last = np.asarray(move.before.sides) == np.asarray(move.before.sides)[move.rows].max()
+                if move.column == ROWS or last[move.rows].sum() < max(0.95 * last.sum(), _FEWEST_POOLED):
+                    del trial.moves[key]
+            self._judge(replace(trial, harsher=None))
 
     def _later(self, base: Run, cut: float) -> Rows:
         blocks = {place: base.blocks[place[0]][place[1]] for place in self.held}
@@ -202,16 +240,15 @@ class Replay(Judge):
     def _alter_future(self, cut: float, style: Style) -> None:
         with self._noting_failure(style):
             trial = self._try(FUTURE, self._later(self.base, cut), partial(_before, cut), style)
-            self.cleared |= trial.same_train
             self._judge(trial, cut)
-            if horizon := self.policy.horizon:
-                edge = cut - (horizon.total_seconds() if isinstance(horizon, timedelta) else float(horizon))
-                far = {
-                    key: replace(move, rule=HORIZON, cut=cut)
-                    for key, move in trial.moves.items()
-                    if self._is_label(move.column) and (move.before.keys[TIME][move.rows] < edge - 1e-6).any()
-                }
-                self.far_labels.append(self._culprits(far, labels=True) if trial.same_train else [])
+            self._judge_labels(trial, cut)
+            # Altering all held-out rows may have changed train, as labels that look ahead do.
+            if self.is_split and trial.same_train and not self.cleared:
+                self.cleared = True
+                self._judge(Trial(trial.run, self._compare(self.base, trial.run, HELDOUT, self._train_rows)))
+
+    def _train_rows(self, block: Block) -> Array | None:
+        return None if block.sides is None else block.sides == self.numbers[0]
 
     def _remove_future(self, cut: float) -> None:
         """Shows what reads how many rows follow, and look-ahead in windows that carry no time."""
@@ -226,14 +263,17 @@ class Replay(Judge):
                 and (trial := self._try(FUTURE, rows, every_row, "up")).same_train
             ):
                 streams = max(len(np.unique(streams_of(self.sources[place], self.reader.ids))) for place in rows)
-                self._blame(self._too_few_kept(untimed, trial, short.run, streams))
+                removed = sum(int(mask.sum()) for mask in rows.values())
+                self._blame(self._too_few_kept(untimed, trial, short.run, streams, removed))
 
     def _ends_streams(self, block: Block, rows: Array, cut: float) -> bool:
         """Whether no row follows these in their streams."""
         streams = streams_of(block, self.reader.ids)
         return not np.isin(streams[~rows & (block.keys[TIME] >= cut)], streams[rows]).any()
 
-    def _too_few_kept(self, places: list[Place], trial: Trial, short: Run, streams: int) -> dict[Column, Move]:
+    def _too_few_kept(
+        self, places: list[Place], trial: Trial, short: Run, streams: int, removed: int
+    ) -> dict[Column, Move]:
         """As many rows as can be made without the future must stay the same when it is altered."""
         moves = {}
         for place, column in [(each, name) for each in places for name in self.outputs[each].columns]:
@@ -245,7 +285,7 @@ class Replay(Judge):
             self.compared.add(place)
             moved = sum(len(trial.moves[each, column].rows) for each in alike if (each, column) in trial.moves)
             # Unless each source row has a window, the last one of a stream, or of a split, may be made from a part.
-            slack = 0 if rows > 0.9 * self.rows and len(alike) == 1 else streams * len(alike)
+            slack = 0 if rows - made == removed else streams * len(alike)
             if rows - moved < made - slack and (place, column) in trial.moves:
                 moves[place, column] = replace(trial.moves[place, column], values=None)
         return moves
@@ -270,7 +310,7 @@ class Replay(Judge):
         ]
         if not holders:
             return
-        place, origin, label = holders[0]
+        place, origin, label = self._before_renaming(*holders[0])
         known = ~np.isnan(origin.values(label)).reshape(origin.rows, -1).any(axis=1)
         if not len(rows := np.flatnonzero((origin.sides >= self.first_held) & known)):  # type: ignore[operator]
             return
@@ -282,8 +322,12 @@ class Replay(Judge):
 
         with self._noting_failure(style):
             altered = {place: (origin.sides >= self.first_held) & own(origin)}  # type: ignore[operator]
-            trial = self._try(OWN_TARGET, altered, own, style, only=self._is_label)
+            trial = self._try(OWN_TARGET, altered, own, style, only=lambda name: name == label or self._is_label(name))
             every = self._compare(self.base, trial.run, OWN_TARGET, every_row)
+            # The column is still the label where it has its old name.
+            trial.moves = {
+                key: move for key, move in trial.moves.items() if move.column != label or self._is_lone(move)
+            }
             labels = [move for move in every.values() if self._is_label(move.column) and not self._is_lone(move)]
             # Where a step makes the label from later values of the column, the row's own value is a fair feature.
             time = origin.keys.get(TIME, np.full(origin.rows, -np.inf))[row]
@@ -292,6 +336,15 @@ class Replay(Judge):
             )
             if not shifted and (labels or not self.policy.horizon):
                 self._judge(trial)
+
+    def _before_renaming(self, place: Place, block: Block, label: str) -> tuple[Place, Block, str]:
+        """The source column that a step only gave the label's name, if there is one."""
+        for each, source in self.sources.items() if place not in self.sources else ():
+            if source.sides is not None and (same := pairs(source, block)) and len(same[0]):
+                for name in filter(self._is_input, source.columns):
+                    if np.array_equal(source.values(name)[same[0]], block.values(label)[same[1]], equal_nan=True):
+                        return each, source, name
+        return place, block, label
 
     @contextmanager
     def _noting_failure(self, style: Style) -> Iterator[None]:

@@ -32,7 +32,7 @@ _WORDS = {
 _CURES = {
     LAST: "Fit, stop early, select and set thresholds on train or validation. Score on test in an asset not listed.",
     OWN_TARGET: "Shift the target by one row or more before you make features from it.",
-    HORIZON: "Set `horizon` to how far the label looks ahead, and scale it by train rows alone.",
+    HORIZON: "Set `horizon` to how far the label looks ahead, and scale or bin it by train rows alone.",
 }
 _PICTURED_ROWS = 60
 
@@ -88,6 +88,11 @@ def outcome_of(replay: Replay) -> Outcome:
     coverage = _coverage(replay)
     if not leaks and not replay.doubts:
         sentences.append(f"In {count(replay.runs, 'run')} of {listing(order)}, nothing moved that should not have.")
+    if (ahead := replay.labels_ahead) and ahead[0].column not in [move.column for move in leaks]:
+        move = max((each for each in ahead if each.name == ahead[0].name), key=_reach)
+        sentences.append(
+            f"In {quote(move.name)}, the label {quote(move.column)} {_reads(move)}, so no feature may be made from it."
+        )
     if 0 < replay.rows < replay.source_rows and replay.is_sample:
         sentences.append(f"Stretches with {replay.rows:,} of the {replay.source_rows:,} source rows were replayed.")
     if replay.unaltered and not pipeline.after_splits and not replay.doubts:
@@ -97,7 +102,7 @@ def outcome_of(replay: Replay) -> Outcome:
     offline = bool(pipeline.splits and goals) and "future" not in goals and rules == {FUTURE}
     if offline:
         sentences.append("That is a leak if the model is to run as the data arrives.")
-    is_special = first and {move.rule for move in first} <= _CURES.keys()
+    cures = [_CURES.get(HORIZON if _is_label(move, replay) else move.rule) for move in first]
     seen = Measurement(
         found=bool(leaks),
         summary=" ".join(filter(None, sentences)),
@@ -106,7 +111,7 @@ def outcome_of(replay: Replay) -> Outcome:
         doubt=" ".join(replay.doubts) or None,
         proven=not offline,
         exact=not (replay.is_sample or pipeline.policy.time),
-        cure=Cure(_CURES[first[0].rule]) if is_special else None,
+        cure=Cure(str(cures[0])) if cures and all(cures) else None,
     )
     evidence = [
         {
@@ -121,6 +126,11 @@ def outcome_of(replay: Replay) -> Outcome:
     ]
     held = sum(int(mask.sum()) for mask in replay.held.values()) if replay.is_split else 0
     return Outcome(seen, coverage, held, evidence, _picture(first, replay))
+
+
+def _is_label(move: Move, replay: Replay) -> bool:
+    """Whether it is a label beside other columns, and so not a feature too."""
+    return stem(move.column) in replay.reader.targets and len(move.before.columns) > 1 and not move.before.is_state
 
 
 def _apart_from_first(names: Sequence[str], parents: Mapping[str, Sequence[str]]) -> list[str]:
@@ -164,14 +174,18 @@ def _ahead(move: Move) -> str | None:
     return duration(timedelta(seconds=reach) if move.before.dated else reach)
 
 
+def _reads(move: Move) -> str:
+    ahead = _ahead(move)
+    return f"reads {'' if ahead == 'any distance' else 'up to '}{ahead} ahead"
+
+
 def _sentence(moves: Sequence[Move]) -> str:
     if not moves:
         return ""
     move, columns = max(moves, key=_reach), [move.column for move in moves if move.column != ROWS]
     what = f"{listing(columns)} {verb(len(columns), 'changes', 'change')}" if columns else "the choice of rows changes"
     where = "" if move.before.sides is None and move.rule == LAST else f" in {_WORDS[move.rule][0]}"
-    ahead = _ahead(move)
-    reach = f": it reads {'' if ahead == 'any distance' else 'up to '}{ahead} ahead" if ahead else ""
+    reach = f": it {_reads(move)}" if _ahead(move) else ""
     return f"In {quote(move.name)}, {what}{where} when {_when(move)}{reach}."
 
 

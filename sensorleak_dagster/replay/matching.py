@@ -35,6 +35,20 @@ def borrow_keys(block: Block, donors: Sequence[Block]) -> None:
                 return
 
 
+def last_splits(blocks: Iterable[Block]) -> list[Block]:
+    """The keys of each block's last split, for an array with one prediction for each of its rows."""
+    picked = [(each, each.sides == each.sides.max()) for each in blocks if each.sides is not None and each.rows]
+    return [
+        Block(
+            int(rows.sum()),
+            keys={name: key[rows] for name, key in each.keys.items()},
+            dated=each.dated,
+            sides=np.asarray(each.sides)[rows],
+        )
+        for each, rows in picked
+    ]
+
+
 def _by_index(block: Block, donor: Block) -> Array | None:
     if block.index is None or donor.index is None or not donor.index.is_unique:
         return None
@@ -100,7 +114,12 @@ def pairs(one: Block, other: Block) -> tuple[Array, Array] | None:
     every = np.arange(one.rows)
     if list(one.keys) != list(other.keys) or not one.keys:
         return (every, every) if one.rows == other.rows else None
-    if all(np.array_equal(key, other.keys[name], equal_nan=True) for name, key in one.keys.items()):
+    # A borrowed key is unknown, not different, where rows with equal values could not be told apart.
+    if one.rows == other.rows and not any(
+        (np.abs(key - other.keys[name]) > 0).any()
+        or (not one.borrowed and (np.isnan(key) != np.isnan(other.keys[name])).any())
+        for name, key in one.keys.items()
+    ):
         return every, every
     names = list(one.keys)
     left, right = (

@@ -14,7 +14,14 @@ from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.replay.altering import altered
 from sensorleak_dagster.replay.blocks import TIME, Block, Path, Reader, factorize, map_leaves, to_pandas
-from sensorleak_dagster.replay.matching import POSITION, borrow_keys, identifies_rows, sides_by_keys, streams_of
+from sensorleak_dagster.replay.matching import (
+    POSITION,
+    borrow_keys,
+    identifies_rows,
+    last_splits,
+    sides_by_keys,
+    streams_of,
+)
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.wording import cause, quote
 
@@ -136,8 +143,10 @@ class Pipeline:
             changed.update(step.outputs)
             for (name, _), block in run.of(step.outputs).items():
                 if not (block.is_state or self.has_ids(block)):
-                    donors = run.of([name, *step.inputs, *step.outputs]).values()
-                    borrow_keys(block, [each for each in donors if self.has_ids(each)])
+                    donors = list(filter(self.has_ids, run.of([name, *step.inputs, *step.outputs]).values()))
+                    borrow_keys(block, donors)
+                    if self.after_splits and block.sides is None:
+                        borrow_keys(block, last_splits(donors))
                 if self.after_splits and block.sides is None and not block.is_state:
                     block.sides = self._sides_by_name(name, block)
         return run
