@@ -118,6 +118,8 @@ def _altered(values: Array, mask: Array, style: Style, random: np.random.Generat
         examples = known[np.unique(codes, return_index=True)[1]]
         new[cells] = examples[(codes[cells[present]] + (style != "mild")) % len(examples)]
     elif style == "mild":
+        # The rows' own values have passed the steps' filters.
+        known = values[cells] if len(np.unique(values[cells])) > _FEW_VALUES else known
         low, middle, high = np.quantile(known, [0.05, 0.5, 0.95])
         cells &= (values > low) & (values < high)
         if len(ordinary := known[(known >= middle) & (known < high)]):

@@ -14,6 +14,7 @@ from sensorleak_dagster.replay.matching import (
     differs,
     has_repeated_keys,
     names_groups,
+    names_rows,
     pairs,
     sides_by_keys,
     streams_of,
@@ -80,6 +81,8 @@ class Baseline:
             map_leaves(value, lambda path, leaf, name=name: can_alter(leaf) or fixed.add((name, path)))  # type: ignore[misc,func-returns-value]
         blocks = {place: block for place, block in self.start.of(pipeline.sources).items() if not block.is_state}
         self.source_rows = sum(block.rows for block in blocks.values())
+        self.ids = {name for block in blocks.values() for name, each in block.columns.items() if names_rows(each)}
+        self.ids -= self.reader.targets
         self.places = [
             place for place, block in blocks.items() if fixed.isdisjoint((place[0], x) for x in block.leaves)
         ]
@@ -258,7 +261,9 @@ class Baseline:
                     _unpaired(each, guard(each), rows) for each, rows in zip((before, after), same, strict=True)
                 )
                 if len(lost) or len(gained):
-                    moves[place, ROWS] = found(ROWS, rows=lost if len(lost) else np.flatnonzero(guarded)[:1])
+                    moves[place, ROWS] = found(
+                        ROWS, rows=lost if len(lost) else _nearest(before, guarded, after, gained)
+                    )
             ours, theirs = (rows[guarded[same[0]]] for rows in same)
             has_place = self.pipeline.has_ids(before) or (self.is_split and before.sides is not None)
             if rule and len(ours) and (has_place or before.is_state or self.pipeline.after_splits):
@@ -320,6 +325,14 @@ def _unpaired(block: Block, picked: Array | None, paired: Array) -> Array:
     for key in block.keys.values():
         left &= ~np.isnan(key)
     return np.flatnonzero(left)
+
+
+def _nearest(block: Block, picked: Array, other: Block, rows: Array) -> Array:
+    """The one of the `picked` rows that stands for some `rows` which only `other` has."""
+    candidates = np.flatnonzero(picked)
+    if TIME not in block.keys or TIME not in other.keys:
+        return candidates[:1]
+    return candidates[np.argsort(np.abs(block.keys[TIME][candidates] - other.keys[TIME][rows].min()))[:1]]
 
 
 def _has_changed(before: Block, after: Block) -> bool:

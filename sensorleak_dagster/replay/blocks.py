@@ -3,7 +3,8 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, fields, is_dataclass
 from numbers import Real
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -55,13 +56,24 @@ class Block:
 
 
 def map_leaves(value: Any, change: Callable[[Path, Any], Any], path: Path = ()) -> Any:
-    """The same tuples, lists and mappings around changed contents."""
+    """The same tuples, lists, mappings and dataclasses around changed contents."""
+    if (parts := _fields(value)) is not value:
+        value = copy(value)
+        for name, each in map_leaves(parts, change, path).items():
+            object.__setattr__(value, name, each)
+        return value
     if isinstance(value, Mapping):
         return {key: map_leaves(each, change, (*path, key)) for key, each in value.items()}
     if isinstance(value, tuple | list) and (len(value) <= _LONGEST_TUPLE or is_frame(value[0])):
         parts = [map_leaves(each, change, (*path, at)) for at, each in enumerate(value)]
         return value._make(parts) if hasattr(value, "_make") else type(value)(parts)
     return change(path, value)
+
+
+def _fields(value: Any) -> Any:
+    """A dataclass that holds tables as a mapping. Anything else as it is."""
+    parts = {each.name: getattr(value, each.name, None) for each in fields(value)} if is_dataclass(value) else {}
+    return parts if any(is_frame(each) or is_array(each) for each in parts.values()) else value
 
 
 def to_pandas(leaf: Any) -> Any:
@@ -209,6 +221,7 @@ class Reader:
     def _side_and_name(self, value: Any, path: Path, side: Any, name: str) -> tuple[Any, str]:
         labels = [*self.side_of, *(each for usual in USUAL_LABELS for each in usual)]
         for key in path:
+            value = _fields(value)
             if isinstance(value, Mapping) and str(key).casefold() in labels:
                 side = key
             elif isinstance(value, Mapping):

@@ -1,17 +1,21 @@
 """Which row is which: between a step's input and output, between a source and the splits, and between two runs."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import polars as pl
 
-from sensorleak_dagster.replay.blocks import TIME, Block
+from sensorleak_dagster.replay.blocks import TIME, Block, as_array, factorize
 from sensorleak_dagster.stats.arrays import Array
 
 # Starts the key that numbers the rows of a source with no time.
 POSITION = "__sl_position"
+_IDS_READ = 2_000
 
 
 def identifies_rows(block: Block, row_id: Sequence[str] | None) -> bool:
@@ -146,6 +150,16 @@ def names_groups(block: Block, column: str, streams: Array) -> bool:
     in_one_run = (values[1:] != values[:-1]).sum() < groups
     parts_times = table.duplicated(["stream", "time"]).mean() > 0.3 and table.duplicated().mean() < 0.02
     return bool(in_one_run or parts_times or pairs["stream"].is_unique)
+
+
+def names_rows(column: Any) -> bool:
+    """Whether a column numbers or names the rows. Altered, it would repeat, and rows would be merged or dropped."""
+    values = as_array(column[:_IDS_READ] if isinstance(column, np.ndarray) else column.iloc[:_IDS_READ])
+    if values.ndim > 1 or not len(values) or len(factorize(values)[1]) < len(values):
+        return False
+    if values.dtype.kind in "iu":
+        return int(values.max()) - int(values.min()) < 2 * len(column)
+    return all(isinstance(each, UUID) or (isinstance(each, str) and re.fullmatch(r"[\w:-]+", each)) for each in values)
 
 
 def streams_of(block: Block, ids: Sequence[str]) -> Array:
