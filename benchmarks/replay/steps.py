@@ -130,8 +130,9 @@ def spatially_filtered(rows, leaks):
 
 
 def target_encoded(rows, leaks):
-    known = pool(rows, leaks)
-    return rows.assign(usual=rows["time"].dt.hour.map(known.groupby(known["time"].dt.hour)["y"].mean()).fillna(0))
+    """By the place in a cycle of 24 readings, which recurs however short the recording is."""
+    phase = rows.groupby("unit").cumcount() % 24
+    return rows.assign(usual=phase.map(pool(rows, leaks)["y"].groupby(phase).mean()).fillna(0))
 
 
 def period(rows, steps):

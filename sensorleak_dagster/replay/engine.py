@@ -178,12 +178,10 @@ class Replay(Judge):
             cut = np.nanquantile(every, share, method="lower")
             rows = {place: mask & (ranks[place] >= cut) for place, mask in train.items()}
             with suppress(CannotReplay):
-                moves = self._try(FUTURE, rows, partial(_before, cut), style).moves  # type: ignore[arg-type]
-                near = {
-                    key: replace(move, cut=cut) for key, move in moves.items() if _only_just_before(move, start, cut)
-                }
-                self.fitted |= moves.keys() - near.keys()
-                local.append(near)
+                trial = self._try(FUTURE, rows, partial(_before, cut), style)  # type: ignore[arg-type]
+                for moves in (trial.moves, (trial.harsher or trial).moves):
+                    self.fitted |= {key for key, move in moves.items() if not _only_just_before(move, start, cut)}
+                local.append({key: replace(move, cut=cut) for key, move in trial.moves.items()})
             start = cut
         if len(local) == 2:
             self._blame({key: move for key, move in local[1].items() if key in local[0] and key not in self.fitted})
