@@ -166,6 +166,8 @@ def share_of_life(rows, leaks):
 
 
 def recent_labels(rows, leaks):
+    # Where a time is repeated, the row before holds the same label.
+    rows = rows.drop_duplicates(["unit", "time"])
     labels = rows.groupby("unit")["y"].shift(0 if leaks else 1)
     return rows.assign(recent=labels.groupby(rows["unit"]).transform(lambda y: y.rolling(4, min_periods=1).mean()))
 

@@ -12,7 +12,7 @@ from sensorleak_dagster.replay.altering import can_alter
 from sensorleak_dagster.replay.blocks import TIME, Block, map_leaves, stem
 from sensorleak_dagster.replay.matching import (
     differs,
-    has_repeated_keys,
+    has_repeated_key,
     names_groups,
     names_rows,
     pairs,
@@ -249,7 +249,10 @@ class Baseline:
             same = pairs(before, after) if self.pipeline.has_ids(before) or before.rows == after.rows else None
             if place[0] not in self.responsive and rule and _has_changed(before, after):
                 self.responsive.add(place[0])
-            if guarded is None or not guarded.any() or (removed and (same is None or has_repeated_keys(before))):
+            if removed and guarded is not None:
+                # Rows of one key may be sorted another way in a shorter table.
+                guarded = guarded & ~has_repeated_key(before)
+            if guarded is None or not guarded.any() or (removed and same is None):
                 continue
             found = partial(Move, rule, place[0], before=before, removed=removed)
             if same is None:

@@ -97,6 +97,8 @@ def outcome_of(replay: Replay) -> Outcome:
         sentences.append(f"Stretches with {replay.rows:,} of the {replay.source_rows:,} source rows were replayed.")
     if replay.unaltered and not pipeline.after_splits and not replay.doubts:
         sentences.append(f"Not altered, for lack of times or ids: {listing(replay.unaltered)}.")
+    if replay.ids and not leaks and not replay.doubts:
+        sentences.append(f"Taken for ids, and not altered: {listing(sorted(replay.ids))}.")
     goals, rules = pipeline.policy.goals, {move.rule for move in leaks}
     # A whole recording may be filtered at once where the model is meant for other recordings.
     offline = bool(pipeline.splits and goals) and "future" not in goals and rules == {FUTURE}

@@ -134,8 +134,8 @@ def pairs(one: Block, other: Block) -> tuple[Array, Array] | None:
     return both["__sl_one"].to_numpy(), both["__sl_other"].to_numpy()
 
 
-def has_repeated_keys(block: Block) -> bool:
-    return bool(block.keys) and _keys(block, block.keys).drop_nulls().is_duplicated().any()
+def has_repeated_key(block: Block) -> Array:
+    return _keys(block, block.keys).is_duplicated().to_numpy() if block.keys else np.full(block.rows, False)
 
 
 def names_groups(block: Block, column: str, streams: Array) -> bool:
