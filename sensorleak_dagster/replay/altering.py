@@ -15,7 +15,7 @@ from sensorleak_dagster.stats.arrays import Array
 # `up` and `down` leave the column's range, which moves every statistic. `mild` stays among its ordinary values, for
 # steps that reject or drop the others. `gap` puts in its oddest value: a null, or else the likeliest sentinel.
 # `swap` puts in values of the other rows, which pass any validation and leave no extreme of its own.
-Style = Literal["up", "down", "mild", "swap", "gap", "remove"]
+Style = Literal["up", "down", "mild", "swap", "gap", "null", "remove"]
 _FEW_VALUES = 12
 
 
@@ -110,6 +110,8 @@ def _altered(values: Array, mask: Array, style: Style, random: np.random.Generat
     if style == "gap":
         if kind in "iuf" and not is_coded:
             new[cells] = np.nan if not present.all() else known[np.argmax(np.abs(known - np.median(known)))]
+    elif style == "null":
+        new[cells] = np.nan
     elif style == "swap":
         others = values[present & ~cells]
         new[cells] = random.choice(others if len(others) else known, cells.sum())

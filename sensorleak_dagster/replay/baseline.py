@@ -63,6 +63,8 @@ class Baseline:
         self.unaltered: list[str] = []
         # Source columns that are ids, though the policy does not name them.
         self.ids: set[str] = set()
+        # Source columns that have gaps, which a sample may lack.
+        self.gappy: set[str] = set()
         self.random: set[Column] = set()
         # The outputs that any alteration has changed, and those whose rows could be compared.
         self.responsive: set[str] = set()
@@ -94,6 +96,12 @@ class Baseline:
                 run = self._run(sample)
                 if all(block.rows for block in run.of(pipeline.results).values()):
                     self.start, self.base, self.is_sample = sample, run, True
+                    self.gappy = {
+                        name
+                        for block in blocks.values()
+                        for name, each in block.columns.items()
+                        if each.dtype.kind == "f" and pd.isna(each).any()
+                    }
         self.base = self.base if self.base.values else self._run(self.start)
         self.outputs = self.base.of(pipeline.parents)
         self.sources = {place: self.base.blocks[place[0]][place[1]] for place in self.places}

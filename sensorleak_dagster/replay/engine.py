@@ -111,6 +111,8 @@ class Replay(Judge):
         # A fill or an interpolation shows only just after a gap, so gaps like the data's own are made before a cut.
         at = int(_FAR_CUTS[0] * last)
         yield partial(self._alter_after_gap, times, moments[max(at - 2, 0)], moments[at], "gap")
+        if self.gappy:
+            yield partial(self._alter_after_gap, times, moments[max(at - 2, 0)], moments[at], "null")
         steps = np.concatenate([self._steps(self.sources[place]) for place in times])
         if len(steps) and steps.max() > 1.5 * np.median(steps):
             start = max(moments[at] - steps.max(), moments[at // 2])
@@ -291,7 +293,8 @@ class Replay(Judge):
     def _alter_after_gap(self, times: Rows, start: float, cut: float, style: Style) -> None:
         rows = {place: self.held[place] & (each >= start) & (each < cut) for place, each in times.items()}
         with self._noting_failure("remove"):
-            gappy = self._run(self.pipeline.edit(self.base, rows, style, self._is_alterable), self.base)
+            wanted = set(filter(self._is_alterable, self.gappy)).__contains__ if style == "null" else self._is_alterable
+            gappy = self._run(self.pipeline.edit(self.base, rows, style, wanted), self.base)
             for block in gappy.of(self.pipeline.parents).values():
                 block.sides = self._sides(block) if self.is_split else np.zeros(block.rows, np.int64)
             trial = self._try(FUTURE, self._later(gappy, cut), partial(_before, cut), "up", gappy)

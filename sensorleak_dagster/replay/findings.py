@@ -88,7 +88,8 @@ def outcome_of(replay: Replay) -> Outcome:
     coverage = _coverage(replay)
     if not leaks and not replay.doubts:
         sentences.append(f"In {count(replay.runs, 'run')} of {listing(order)}, nothing moved that should not have.")
-    if (ahead := replay.labels_ahead) and ahead[0].column not in [move.column for move in leaks]:
+    # That explains a leak in a later step, and is worth knowing where no `horizon` bounds it.
+    if (ahead := replay.labels_ahead) and (ahead[0].name != leaks[0].name if leaks else not pipeline.policy.horizon):
         move = max((each for each in ahead if each.name == ahead[0].name), key=_reach)
         sentences.append(
             f"In {quote(move.name)}, the label {quote(move.column)} {_reads(move)}, so no feature may be made from it."
@@ -218,8 +219,8 @@ def _picture(moves: Sequence[Move], replay: Replay) -> Plot | None:
 
     traces = [
         trace("As built", "train", old, ~is_altered),
-        trace("Stretch whose source was altered", "heldout", old, is_altered),
-        trace("Values that changed with it", "leak", new, ~np.isnan(new)),
+        trace("Source altered here", "heldout", old, is_altered),
+        trace("Changed with it", "leak", new, ~np.isnan(new)),
     ]
     axis = str(replay.policy.time) if TIME in block.keys else "row"
     return Plot(f"{move.column} in {move.name}", axis, move.column, [each for each in traces if each.x])

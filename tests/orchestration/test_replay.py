@@ -44,6 +44,7 @@ def raw():
 @dg.asset
 def cleaned(context: dg.AssetExecutionContext, config: Smoothing, raw: pd.DataFrame) -> pd.DataFrame:
     context.add_output_metadata({"rows": len(raw)})
+    context.add_asset_metadata({"run": context.run.run_id})
     return smoothed(raw, center=config.center)
 
 
@@ -146,6 +147,14 @@ def test_an_unseeded_step_is_unchecked(location):
         {"level": "differs between two runs on the same rows"},
     )
     assert "`level` of `cleaned`: seed its step" in found.summary
+
+
+def test_a_step_left_out_between_listed_ones_is_not_passed_over(location):
+    first = dg.asset(name="raw")(lambda source: source)
+    source = dg.asset(name="source")(lambda: readings())
+    location.define([source, first, cleaned, split], build_replay_check([first, split], split, POLICY))
+    found = findings(location.run(run_config={"ops": {"cleaned": {"config": {"center": True}}}}))["split"]
+    assert (found.status, "`cleaned` lies between `raw` and a listed step" in found.summary) == ("unchecked", True)
 
 
 def with_resource(raw, warehouse: dg.ResourceParam[str]):
