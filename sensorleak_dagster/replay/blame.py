@@ -87,9 +87,11 @@ class Judge(Baseline):
     def _judge_labels(self, trial: Trial, cut: float) -> None:
         """A label may look ahead by `horizon`. Without one, it must still not be scaled or binned by all rows."""
         pipeline, horizon = self.pipeline, self.policy.horizon
-        moves = {key: replace(move, cut=cut) for key, move in trial.moves.items() if self._is_label(move.column)}
         if not (horizon or pipeline.splits):
             return
+        if trial.harsher and self._has_same_train(self.base, trial.harsher.run, labels=False):
+            trial = trial.harsher
+        moves = {key: replace(move, cut=cut) for key, move in trial.moves.items() if self._is_label(move.column)}
         if moves and not self._has_same_train(self.base, trial.run, labels=False):
             moves = {}
         self.labels_ahead += self._culprits(moves, labels=True)
@@ -146,7 +148,8 @@ class Judge(Baseline):
 
     def _note_unexamined(self) -> None:
         # A label counted in rows overshoots wherever readings are missing, so it must do so at most cuts.
-        if 2 * sum(map(bool, self.far_labels)) > len(self.far_labels):
+        # One that is binned by a pooled quantile may move only at those that alter in one direction.
+        if sum(map(bool, self.far_labels)) > len(self.far_labels) / (2 if self.policy.horizon else 4):
             self.leaks += [move for moves in self.far_labels for move in moves]
         if self.leaks:
             return
