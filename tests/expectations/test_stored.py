@@ -4,7 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 
 import great_expectations as gx
@@ -118,6 +118,25 @@ def test_any_policy_survives_storage(context, frames):
     sle.build_leakage_checkpoint(context, frames, policy, actions=[])
     (result,) = context.checkpoints.get("leakage").run({"dataframe": readings()}).run_results.values()
     assert findings(result) == audited(readings(), policy)
+
+
+@pytest.mark.parametrize(
+    ("rows", "days", "status"), [(30, 9, "allowed"), (29, 9, "leak"), (30, -9, "leak")], ids=["met", "more", "ended"]
+)
+def test_an_accepted_finding_survives_storage(context, tmp_path, rows, days, status):
+    entry = {"check": "entity_overlap", "rows": rows, "reason": "a pilot", "until": date.today() + timedelta(days)}
+    policy = Policy(entity="sensor", generalize_to="new_entities", accepted=[entry])
+    context.suites.add(sle.build_leakage_suite(policy, checks="entity_overlap", name="built"))
+    by_hand = sle.ExpectSplitsToHaveDisjointEntities(entity="sensor", accepted=[entry])
+    context.suites.add(gx.ExpectationSuite("by_hand", [by_hand]))
+
+    reopened = gx.get_context(mode="file", project_root_dir=tmp_path)
+    batch = reopened.data_sources.pandas_default.read_dataframe(readings())
+    for name in ("built", "by_hand"):
+        result = batch.validate(reopened.suites.get(name))
+        finding = findings(result)["entity_overlap"]
+        assert (finding["status"], result.success) == (status, status == "allowed")
+        assert ("a pilot" in finding["summary"]) == result.success
 
 
 def test_fields_are_stored_in_any_form_that_a_policy_takes(context, frames):
