@@ -131,6 +131,10 @@ def _resplit(findings: list[Finding], severity: Severity, policy: Policy | None,
     if form.folds:
         code = f"cv = PolicyCV(policy, n_splits={form.folds}, data=data)"
     if policy is not None:
+        # A check that ran before the roles were inferred knows of no other entity.
+        if "entity" in settings:
+            known = policy.to_dict().get("entity", [])
+            settings["entity"] = [*known, *(key for key in settings["entity"] if key not in known)]
         policy = policy.replace(**settings, fold=None)
         wanted = [goal for goal in (*policy.goals, *goals) if getattr(policy, GOAL_ROLES[goal])]
         policy = policy.replace(generalize_to=wanted if policy.goals else None)

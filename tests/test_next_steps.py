@@ -80,6 +80,15 @@ def test_a_step_names_the_role_that_its_new_split_needs():
         assert audit(names["data"], Policy(), checks=check).passed
 
 
+def test_a_hidden_group_joins_the_inferred_entity_in_the_new_split():
+    rng = np.random.default_rng(0)
+    recording = rng.integers(40, size=600)
+    table = pd.DataFrame(rng.normal(size=(600, 3)) + 9 * rng.normal(size=(40, 3))[recording], columns=list("abc"))
+    table = fifth(table.assign(subject=recording // 4, recording=recording))
+    assert {"entity_overlap", "hidden_groups"} <= set(audit(table).next_steps[0].checks)
+    assert audit(follow(table, None)["data"], Policy(entity="subject"), checks="entity_overlap").passed
+
+
 def test_sessions_of_the_same_subjects_are_not_taken_for_restarting_ids():
     subject = np.arange(300) // 15 % 10
     table = (VALUES + 3 * np.random.default_rng(1).normal(size=(10, 3))[subject]).assign(
