@@ -42,9 +42,9 @@ def test_the_overview_gives_the_cost_and_the_catalog_has_no_unexplained_key(demo
     with dg.DagsterInstance.from_config(environment["DAGSTER_HOME"]) as instance:
         latest = instance.get_latest_materialization_event(dg.AssetKey("sensorleak_audits")).asset_materialization
         ours = {key.path[0] for key in instance.all_asset_keys() if key.path[0].startswith("sensorleak")}
-    costs = {row.data["split"]: row.data["cost"] for row in latest.metadata["overview"].records}
-    given, honest = map(float, costs["random_split"].split("→"))
-    assert (given > honest, costs["subject_split"], ours) == (True, "", {"sensorleak_audits"})
+    worst = {row.data["split"]: row.data["worst finding"] for row in latest.metadata["overview"].records}
+    given, honest = map(float, worst["random_split"].partition(", score ")[2].split("→"))
+    assert (given > honest, worst["subject_split"], ours) == (True, "passed", {"sensorleak_audits"})
 
 
 def test_the_schedule_fires_and_its_run_is_audited(server):

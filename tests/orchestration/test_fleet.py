@@ -1,6 +1,8 @@
 """Many splits under one policy, and their overview."""
 
+from datetime import date, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
@@ -60,6 +62,7 @@ def test_each_split_has_one_check_under_its_own_policy(location, tmp_path):
     assert [requested.get_num_requested(model.key) for model in models] == [1, 0]
     by_hand = location.run("on_honest on_leaky")
     assert (by_hand.built, "is also in train" in by_hand.errors) == ({"on_honest"}, True)
+    assert "`make_split(data, policy)`" in by_hand.errors
 
     sent = []
     build_leakage_alert_sensor(sent.append)(dg.build_sensor_context(location.instance))
@@ -98,6 +101,37 @@ def test_the_overview_keeps_a_failed_partition_until_it_passes_or_its_check_is_g
     guard(location, [windows], checks="duplicate_rows", combined=False)
     location.run(partition_key="south")
     assert rows(location)["windows"]["worst finding"] == "passed"
+
+
+def test_one_clean_check_of_two_is_no_pass_in_the_overview(location):
+    guard(location, [split("north", labelled("ab", "cd"))], combined=False)
+    location.run_unchecked("north")
+    for check, status in ((CHECK, "partly audited"), ("duplicate_rows", "passed")):
+        location.run(dg.AssetSelection.checks(dg.AssetCheckKey(dg.AssetKey("north"), check)))
+        assert rows(location)["north"]["worst finding"] == status
+
+
+def test_the_overview_shows_an_acceptance_that_has_ended_since_the_audit(location, monkeypatch):
+    last = date.today() + timedelta(days=3)
+    accepted = [{"check": CHECK, "rows": 1, "reason": "a spare unit", "until": last.isoformat()}]
+    north = split("north", labelled("ab", "bc", load=[1.5, 2.5, 3.5, 4.5]), {"accepted": accepted})
+    guard(location, [north, split("south", labelled("ab", "cd"))])
+    location.run("north")
+    assert rows(location)["north"]["worst finding"] == f"{CHECK}: allowed"
+    later = SimpleNamespace(today=lambda: last + timedelta(days=1))
+    monkeypatch.setattr("sensorleak_dagster.orchestration.overview.date", later)
+    location.run("south")
+    assert rows(location)["north"]["worst finding"] == f"{CHECK}: leak (error)"
+
+
+def test_a_split_that_is_no_longer_defined_leaves_the_overview_when_it_is_wiped(location):
+    for name in ("old", "new"):
+        guard(location, [split(name, labelled("ab", "bc"))])
+        location.run(name)
+    assert set(rows(location)) == {"old", "new"}
+    location.instance.wipe_assets([dg.AssetKey("old")])
+    location.run("new")
+    assert set(rows(location)) == {"new"}
 
 
 def test_guarded_definitions_merge_with_one_explained_overview():
