@@ -21,6 +21,8 @@ Cell = str | int | float | bool | None
 
 EVIDENCE_ROWS = 20
 LONGEST_CELL = 200
+# The reason for skipping a column that is too plain to print.
+NOT_NEEDED = "this check does not need it"
 _USUAL_ACCEPTANCE = timedelta(90)
 
 
@@ -57,10 +59,15 @@ class Cure:
 
 @dataclass(frozen=True)
 class Extract:
-    """The example rows as they are shown, and how much of the evidence they are, such as "20 of 1,450"."""
+    """The example rows as they are shown, and the length of the whole evidence, if that is known."""
 
     rows: list[dict[str, Cell]]
-    share: str
+    total: str | None
+
+    @property
+    def share(self) -> str:
+        """For example "20 of 1,450"."""
+        return f"{len(self.rows)} of {self.total}" if self.total else f"the first {len(self.rows)}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +134,7 @@ class Finding:
         if self._extract:
             return self._extract()
         shown = len(self.evidence)
-        return Extract(self.evidence, f"the first {shown}" if shown == EVIDENCE_ROWS else f"{shown} of {shown}")
+        return Extract(self.evidence, None if shown == EVIDENCE_ROWS else str(shown))
 
     def chart(self) -> Chart | None:
         """The reduced data of this finding's picture, where it has one."""

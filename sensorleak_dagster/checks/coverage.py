@@ -7,7 +7,7 @@ import narwhals as nw
 from sensorleak_dagster.checks.base import Check, Measurement
 from sensorleak_dagster.dataset.kinds import Kind, kinds_of
 from sensorleak_dagster.dataset.splits import Splits
-from sensorleak_dagster.finding import Coverage, Cure
+from sensorleak_dagster.finding import NOT_NEEDED, Coverage, Cure
 from sensorleak_dagster.wording import listing, original
 
 _UNUSED = "List such columns in `ignore` if the model does not use them."
@@ -40,7 +40,7 @@ def cover(check: Check, seen: Measurement, splits: Splits) -> tuple[Coverage, Un
     untested = {}
     for column in (column for column in splits.features if column not in examined):
         kind = kinds.get(column)
-        reason = f"holds {kind.value}" if kind else "this check does not need it"
+        reason = f"holds {kind.value}" if kind else NOT_NEEDED
         skipped[column] = seen.untested.get(column) or seen.irrelevant.get(column) or reason
         if column in seen.untested or (kind in check.can_hide_in and column not in seen.irrelevant):
             untested[column] = skipped[column]

@@ -33,7 +33,7 @@ def extract(seen: Measurement, splits: Splits, examples: list[dict[str, Cell]]) 
                 cells[f"{name}_id"] = ids.get((split, value))
         return cells
 
-    return Extract(list(map(readable, examples)), f"{len(examples)} of {total}")
+    return Extract(list(map(readable, examples)), total)
 
 
 def _row_ids(splits: Splits, examples: list[dict[str, Cell]]) -> dict[tuple[Cell, Cell], Cell]:

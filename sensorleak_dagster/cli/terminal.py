@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
@@ -14,11 +15,12 @@ from sensorleak_dagster.checks.catalog import CHECKS
 from sensorleak_dagster.cli.options import FIELDS_WITH_FLAGS, ROLES, as_flags, flag
 from sensorleak_dagster.dataset.guessing import PAIRED_ROLES, Guess
 from sensorleak_dagster.errors import LeakageInputError
-from sensorleak_dagster.finding import Cure, Finding
+from sensorleak_dagster.finding import NOT_NEEDED, Cell, Cure, Finding
 from sensorleak_dagster.render.markdown import sentence_parts
 from sensorleak_dagster.render.text import (
     NOT_APPLICABLE,
     acceptance_line,
+    cell_text,
     coverage_line,
     said_once,
     status_label,
@@ -114,28 +116,33 @@ def _remedy(cure: Cure) -> Text:
 def _show_finding(finding: Finding) -> None:
     say(Text.assemble("\n", (finding.check, "bold"), "  ", (status_label(finding), f"bold {_colour(finding)}")))
     parts: list[Text | Table] = [sentence(finding.summary)]
-    if finding.check in _READ_FEATURES and finding.coverage.applies and finding.coverage.skipped:
+    skipped = set(finding.coverage.skipped.values()) - {NOT_NEEDED}
+    if finding.check in _READ_FEATURES and finding.coverage.applies and skipped:
         parts.append(Text.assemble(sentence(coverage_line(finding)), style="dim"))
     if not finding.passed:
         parts += [_examples(finding)] if finding.evidence else []
         parts.append(Text.assemble(("Remedy: ", "bold"), _remedy(finding.cure)))
     if entry := acceptance_line(finding):
-        parts.append(Text(f"To accept it, give a reason in: {flag('accepted')} {shlex.quote(entry)}", "dim"))
+        parts.append(Text(f"To accept it, fill in a reason and add: {flag('accepted')} {shlex.quote(entry)}", "dim"))
     for part in parts:
         say(Padding(part, (0, 0, 0, 4 if isinstance(part, Table) else 2), expand=False))
 
 
 def _examples(finding: Finding) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim", row_styles=["dim"])
-    for name in finding.evidence[0]:
+    extract = finding.extract()
+    shown = replace(extract, rows=extract.rows[:EXAMPLE_ROWS])
+    table = Table(box=None, pad_edge=False, header_style="dim", row_styles=["dim"], caption_justify="left")
+    if len(shown.rows) < len(extract.rows):
+        table.caption = Text(f"Shown: {shown.share}.", "dim")
+    for name in shown.rows[0]:
         table.add_column(_literal(name), overflow="fold")
-    for row in finding.evidence[:EXAMPLE_ROWS]:
+    for row in shown.rows:
         table.add_row(*map(_literal, row.values()))
     return table
 
 
-def _literal(value: object) -> Text:
-    return Text(f"{value:.10g}" if isinstance(value, float) else "" if value is None else quote(value)[1:-1])
+def _literal(value: Cell) -> Text:
+    return Text(quote(value)[1:-1] if isinstance(value, str) else cell_text(value))
 
 
 def _not_run_table(not_run: Mapping[str, str], likely: Sequence[Guess]) -> Table:

@@ -90,7 +90,9 @@ def _pairs(data: Columns, columns: list[str]) -> Iterator[Guess]:
         one, other = (next((name for name in columns if _mentions(name, role)), None) for role in (first, second))
         if one and other and one != other and _fit_together(data, first, one, other):
             reason = (
-                "is named so, and holds degrees" if first == "lat" else "is named so, and each start is before its end"
+                "has a fitting name, and holds degrees"
+                if first == "lat"
+                else "has a fitting name, and each start is before its end"
             )
             yield from (Guess(first, one, reason), Guess(second, other, reason))
 
@@ -120,7 +122,7 @@ def _times(data: Columns, columns: list[str]) -> Iterator[Guess]:
     dated = [name for name in columns if kinds.get(name) is Kind.TIME or dtypes[name] in (nw.Date, nw.Datetime)]
     # `time_in_cycles` is a clock, and `charge_time` is a reading.
     named = [name for name in columns if name not in dated and _mentions("".join(words_of(name)[:1]), "time")]
-    for group, reason in ((dated, "holds dates"), (named, "is named so, and holds numbers")):
+    for group, reason in ((dated, "holds dates"), (named, "has a fitting name, and holds numbers")):
         readable = [name for name in group if _as_times(data, name)]
         # The finest clock is the likeliest.
         for name in sorted(readable, key=lambda name: (not _mentions(name, "time"), -_distinct(data, name)[0])):

@@ -11,6 +11,7 @@ from sensorleak_dagster.checks.identities import id_label
 from sensorleak_dagster.dataset.layout import PARTITION
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
+from sensorleak_dagster.finding import NOT_NEEDED
 from sensorleak_dagster.history.ledger import Ledger
 from sensorleak_dagster.history.snapshot import Snapshot, row_id_of
 from sensorleak_dagster.history.store import Scoring
@@ -76,7 +77,7 @@ class HistoryCheck(Check):
         if not self.reads_features:
             seen = replace(
                 seen,
-                irrelevant=dict.fromkeys(set(splits.features) - set(snapshot.row_id), "this check does not need it"),
+                irrelevant=dict.fromkeys(set(splits.features) - set(snapshot.row_id), NOT_NEEDED),
             )
         if gap := self.record.gap:
             seen = replace(seen, summary=seen.summary if seen.found else "Not examined.", doubt=gap)

@@ -72,7 +72,7 @@ def _doubt(ledger: Ledger, compared: list[str], ambiguous: list[str], old_rows: 
     ids = listing(ledger.row_id)
     if ambiguous:
         return (
-            f"Rows are known by {ids} alone, which cannot tell new rows from changed values in {listing(ambiguous)}. "
+            f"Rows are matched by {ids} alone, which cannot tell new rows from changed values in {listing(ambiguous)}. "
             "Name `time` or `row_id` in the policy."
         )
     if compared and not old_rows and _are_old_values(ledger, compared):

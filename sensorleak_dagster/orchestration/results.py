@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import dagster as dg
 
-from sensorleak_dagster.finding import Cell, Finding
-from sensorleak_dagster.next_steps import next_steps
+from sensorleak_dagster.finding import Cell, Cure, Finding
+from sensorleak_dagster.next_steps import NextStep, next_steps
 from sensorleak_dagster.policy import Severity
 from sensorleak_dagster.render.markdown import markdown, sentence_parts
 from sensorleak_dagster.render.text import (
@@ -21,6 +21,7 @@ from sensorleak_dagster.render.text import (
     worst_first,
 )
 from sensorleak_dagster.verdict import CRASHES
+from sensorleak_dagster.wording import quote
 
 T = TypeVar("T")
 logger = logging.getLogger("sensorleak_dagster")
@@ -103,8 +104,7 @@ def combined_result(
     findings = worst_first(sorted(findings, key=lambda finding: finding.status != "leak"))
     worst, steps = check_result(findings[0]), next_steps(findings, None)
     rows: list[dict[str, Cell]] = [
-        {"check": each.check, "status": status_label(each), "finding": f"{each.summary} {coverage_line(each)}"}
-        for each in said_once(findings)
+        {"check": each.check, "status": status_label(each), "finding": _told(each)} for each in said_once(findings)
     ]
     entries = {"status": findings[0].status, "checks": table(rows), FINDING: worst.metadata[FINDING]}
     entries[FINDINGS] = dg.MetadataValue.json([finding.to_dict() for finding in findings])
@@ -112,12 +112,11 @@ def combined_result(
         worst = replace(worst, sentence="", picture=None)
     else:
         entries |= {key: value for key, value in worst.metadata.items() if key.startswith("evidence")}
-        worst = replace(
-            worst, sentence=f"{findings[0].check}: {worst.sentence}", remedy=" Then: ".join(map(str, steps))
-        )
+        remedy = " Then: ".join(map(_advice, steps))
+        worst = replace(worst, sentence=f"{quote(findings[0].check)}: {worst.sentence}", remedy=remedy)
     if accepting := ", ".join(filter(None, map(acceptance_line, findings))):
         entries["to_accept"] = accepting
-    sentence = " ".join(filter(None, [verdict_line(findings), worst.sentence, *notes]))
+    sentence = " ".join(filter(None, [worst.sentence, verdict_line(findings), *notes]))
     return replace(worst, name=name, sentence=sentence, metadata={**entries, **metadata}, findings=findings)
 
 
@@ -125,10 +124,25 @@ def log_line(audited: str, findings: Sequence[Finding]) -> str:
     """What to do next, and then the tally."""
     tally = f"{audited}: {verdict_line(findings)}"
     for step in next_steps(findings, None)[:1]:
+        first = step.findings[0]
         # The advice for a check that was stopped refers to the cause.
-        cause = f"{step.findings[0].summary} " if step.findings[0].status == "unchecked" else ""
-        return f"Next step: {cause}{step} {tally}"
+        advice = f"{step.advice} {first.summary}" if first.status == "unchecked" else _advice(step)
+        return f"Next step: {advice} {tally}"
     return tally
+
+
+def _told(finding: Finding) -> str:
+    remedy = "" if finding.passed else f"Remedy: {finding.remedy}"
+    return " ".join(filter(None, [finding.summary, remedy, coverage_line(finding)]))
+
+
+def _advice(step: NextStep) -> str:
+    """Dagster shows no code beside a step, so the sentence names the call, and the settings that it needs."""
+    if step.findings[0].cure.resplit:
+        setting = [each.remedy for each in step.findings if each.cure.settings]
+        call = str(Cure(step.advice.removesuffix("."), resplit=True))
+        step = replace(step, advice=" ".join(setting if len(setting) == len(step.findings) else [call, *setting]))
+    return str(step)
 
 
 def _narrowed(rows: Sequence[Mapping[str, Cell]]) -> Sequence[Mapping[str, Cell]]:

@@ -5,18 +5,10 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sensorleak_dagster.finding import Cell
 from sensorleak_dagster.render import text
 from sensorleak_dagster.render.markdown import sentence_parts
 from sensorleak_dagster.render.picture import picture_uri
 from sensorleak_dagster.storage import explaining, open_location, replacing
-
-
-def _cell_text(value: Cell) -> str:
-    if isinstance(value, float):
-        return f"{value:.10g}"
-    return "" if value is None else str(value)
-
 
 _TEMPLATES = Environment(
     loader=PackageLoader("sensorleak_dagster.render"),
@@ -25,7 +17,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(text=text, sentence_parts=sentence_parts, picture_uri=picture_uri, cell_text=_cell_text)
+_TEMPLATES.globals.update(text=text, sentence_parts=sentence_parts, picture_uri=picture_uri)
 
 
 def render(template: str, **values: object) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from textwrap import fill, indent
 
-from sensorleak_dagster.finding import Finding
+from sensorleak_dagster.finding import NOT_NEEDED, Cell, Finding
 from sensorleak_dagster.next_steps import NextStep
 from sensorleak_dagster.wording import count, listing
 
@@ -16,12 +16,14 @@ _WORST_FIRST = ("leak", "unchecked", "allowed", "clean", NOT_APPLICABLE)
 
 
 def verdict_line(findings: Sequence[Finding], not_run: Collection[str] = ()) -> str:
-    """For example "Failed: 5 checks, 2 leak, 3 clean. 4 more did not run."."""
+    """For example "Failed: 2 of 5 checks (2 leak, 3 clean). 4 more did not run."."""
     tally = Counter(map(status_name, findings))
     parts = [f"{tally[status]} {status}" for status in _WORST_FIRST if tally[status]]
-    verdict = "Passed" if all(finding.passed for finding in findings) else "Failed"
+    failed, checks = sum(not finding.passed for finding in findings), count(len(findings), "check")
     others = f" {len(not_run)} more did not run." if not_run else ""
-    return f"{verdict}: {count(len(findings), 'check')}, {', '.join(parts)}.{others}"
+    if failed:
+        return f"Failed: {failed} of {checks} ({', '.join(parts)}).{others}"
+    return f"Passed: {checks}, {', '.join(parts)}.{others}"
 
 
 def status_name(finding: Finding) -> str:
@@ -43,7 +45,8 @@ def coverage_line(finding: Finding) -> str:
     """For example "Examined 600 rows in 3 columns. Skipped `note` (holds text)."."""
     coverage, by_reason = finding.coverage, defaultdict(list)
     for column, reason in coverage.skipped.items():
-        by_reason[reason].append(column)
+        if reason != NOT_NEEDED:
+            by_reason[reason].append(column)
     skipped = "; ".join(f"{listing(columns, 3)} ({reason})" for reason, columns in by_reason.items())
     examined = f"Examined {count(coverage.rows, 'row')} in {count(len(coverage.columns), 'column')}."
     return " ".join(filter(None, [examined if coverage.columns else None, skipped and f"Skipped {skipped}."]))
@@ -56,6 +59,13 @@ def not_run_line(not_run: Mapping[str, str]) -> str:
         for role in dict.fromkeys(not_run.values())
     ]
     return f"Not run: {'; '.join(groups)}."
+
+
+def cell_text(value: Cell) -> str:
+    """A fraction has four digits. A larger number keeps ten, since it may be a time or a coordinate."""
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1 else f"{value:.10g}"
+    return "" if value is None else str(value)
 
 
 def said_once(findings: Sequence[Finding]) -> list[Finding]:

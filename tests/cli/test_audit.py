@@ -106,9 +106,9 @@ def test_the_summary_has_numbers_examples_a_remedy_and_a_verdict(run, readings):
     result = run(f"audit readings.csv {ENTITIES}")
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert "6 of 6 test ids in `sensor_id` are also in train (12 of 12 test rows)." in lines
-    assert "train test S0 8 2" in lines
+    assert {"train_split test_split sensor_id train_rows test_rows", "train test S0 8 2", "Shown: 3 of 6."} <= {*lines}
     assert "`sensorleak split --generalize-to new_entities`" in result.stdout
-    assert lines[-1] == "Failed: 1 check, 1 leak."
+    assert lines[-1] == "Failed: 1 of 1 check (1 leak)."
     assert ("\x1b" not in result.stdout, result.stderr) == (True, "")
 
 

@@ -172,11 +172,11 @@ def test_the_log_leads_with_the_next_step_and_counts_what_does_not_apply(locatio
     location.define([windows], build_leakage_checks(windows, POLICY, checks=[CHECK, "shared_samples"]))
     run = location.run()
     [line] = [line for line in logged(location, run) if "Next step" in line]
-    assert line.startswith("Next step: Split again, holding out whole entities.")
-    assert line.endswith("windows: Failed: 2 checks, 1 leak, 1 not applicable.")
+    assert line.startswith("Next step: Split again, holding out whole entities: `make_split(data, policy)`.")
+    assert line.endswith("windows: Failed: 1 of 2 checks (1 leak, 1 not applicable).")
     failed, idle = run.results
     assert json.loads(failed.metadata["to_accept"].value) == {"check": CHECK, "rows": 1, "reason": ""}
-    assert failed.metadata["coverage"].value.startswith("Examined 4 rows")
+    assert failed.metadata["coverage"].value == "Examined 4 rows in 1 column."
     assert (idle.description.startswith("Not applicable."), idle.metadata["status"].value) == (True, "clean")
 
 

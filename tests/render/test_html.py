@@ -31,7 +31,7 @@ def test_the_page_in_a_browser(report, page, tmp_path):
     address = report.to_html(tmp_path / "new" / "report.html", title="</title><b>May").as_uri()
     page.goto(address)
 
-    assert page.locator("body").inner_text().startswith("Failed: 3 checks, 2 leak, 1 clean.")
+    assert page.locator("body").inner_text().startswith("Failed: 2 of 3 checks (2 leak, 1 clean).")
     assert page.locator("h2").all_inner_texts() == ["entity_overlap", "temporal_order", "duplicate_rows"]
     for leak in page.locator("details").all()[:2]:
         assert leak.locator("img").evaluate("image => image.naturalWidth") > 0
@@ -43,6 +43,11 @@ def test_the_page_in_a_browser(report, page, tmp_path):
     assert set(SENSORS) <= set(page.locator("td").all_text_contents())
     assert COLUMN in page.locator("summary").first.inner_text()
     assert page.locator("script, img:not([src^='data:'])").count() == 0
+
+    paper = "getComputedStyle(document.querySelector('td')).backgroundColor"
+    light = page.evaluate(paper)
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(paper) == page.evaluate("getComputedStyle(document.body).backgroundColor") != light
 
     page.set_viewport_size({"width": 320, "height": 640})
     assert page.evaluate("document.documentElement.scrollWidth") == 320

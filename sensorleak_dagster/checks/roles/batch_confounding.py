@@ -49,7 +49,7 @@ class BatchConfounding(Check):
     kind = "sign"
     claim = "the label is not tied to the batch"
     remedy = (
-        "No split of these rows can tell the label from the batch: measure every class in every batch, or add batches "
+        "No split of these rows separates the label from the batch: measure every class in every batch, or add batches "
         'of each class and hold out whole ones with the goal "new_batches".'
     )
     expectation = "ExpectLabelsToNotBeConfoundedWithBatches"

@@ -139,7 +139,7 @@ def _summary(splits: Splits, keys: list[_Key], rows: int) -> str:
 
     leaking = [key for key in keys if key.shared_entities]
     if not leaking:
-        return f"No id is shared with {splits.train_name}, of {' and '.join(map(entities, keys))}."
+        return f"None of the {' and '.join(map(entities, keys))} appears in {splits.train_name}."
     shares = " and ".join(f"{key.shared_entities:,} of {entities(key)}" for key in leaking)
     are = verb(sum(key.shared_entities for key in leaking), "is", "are")
     return f"{shares} {are} also in {splits.train_name} ({share_of_heldout(splits, rows)})."

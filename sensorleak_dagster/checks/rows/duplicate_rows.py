@@ -96,7 +96,7 @@ def _summary(splits: Splits, compared: list[str], copies: int, matches: list[Mat
         sentence += f" (leaving out {listing(left_out)} as ids, times or marks of the side)"
     sentence += "." if all(each.exact for each in matches) else "; chance was judged on the rarest matches only."
     if copies and not any(each.proven for each in matches):
-        sentence += " Their labels, times or number suggest that they may be held or shared readings instead."
+        sentence += " Their labels, times or count suggest that they may be stale or shared readings, not copies."
     elif copies and (settings := _may_be_settings(splits)):
-        sentence += f" If {listing(settings)} was held out on purpose, they are no copies."
+        sentence += f" If {listing(settings)} was held out on purpose, these are not copies."
     return sentence

@@ -49,7 +49,7 @@ class HiddenGroups(Check):
             # An attribute of a subject, such as a height, is recognized a little less often than the subject is.
             return _found(splits, max(found, key=lambda one: (one.grouping.named, one.own_share - one.chance_share)))
         names = listing(dict.fromkeys(grouping.column for grouping in tried), 3)
-        return Measurement(found=False, summary=f"The features give away no group in {names} that is on both sides.")
+        return Measurement(found=False, summary=f"No group in {names} that is on both sides shows in the features.")
 
 
 def _hold_out(column: str, policy: Policy) -> Cure:

@@ -53,9 +53,9 @@ class ShuffledStream(Check):
         if shares:
             summary = "The splits interleave, but neighbouring rows do not follow each other closely."
         elif len(splits.tables) > 1:
-            summary = "In no order that their rows show do the separate tables fit together as one recording."
+            summary = "The tables do not look like shuffled parts of one recording."
         else:
-            summary = "The splits lie in blocks of the table."
+            summary = "The splits do not interleave: each lies in blocks of consecutive rows."
         return Measurement(found=False, summary=summary, metrics={"nearer_share": max(shares)} if shares else {})
 
 

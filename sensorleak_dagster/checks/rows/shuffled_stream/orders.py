@@ -47,7 +47,7 @@ def orders(splits: Splits) -> Iterator[Order]:
             elif kind is Kind.TIME or dtype in (nw.Date, nw.Datetime, nw.Duration):
                 yield Order(splits.times(column)[1][0], quote(column), column)
     if all(table.is_ordered for table in tables):
-        yield Order(ROW, "the table" if len(tables) == 1 else "the tables, fitted together by their values")
+        yield Order(ROW, "the table" if len(tables) == 1 else "the tables, merged by their values")
 
 
 def beside_train(splits: Splits, order: Order) -> dict[Pair, Frame]:
