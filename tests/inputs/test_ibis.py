@@ -139,6 +139,14 @@ def test_structs_and_numbers_as_text():
     assert_equal_reports(audit(Warehouse().table(frame), Policy(), checks="duplicate_rows"), expected)
 
 
+def test_sentinels_beyond_any_integer(warehouse):
+    frame, policy = leaky_case("pooled_preprocessing")
+    frame = frame.assign(odd=np.random.default_rng(0).normal(size=len(frame)))
+    frame.loc[frame.index[:2], "odd"] = np.inf, -3e38
+    expected = audit(frame, policy, checks="pooled_preprocessing")
+    assert_equal_reports(audit(warehouse.table(frame), policy, checks="pooled_preprocessing"), expected)
+
+
 def test_the_types_of_sql(warehouse):
     device, big = uuid.UUID(int=7), 2**60
     record = '{"samples": [1, 2], "note": "Z\u00fcrich \\" ' + "x" * 70 + '"}'

@@ -102,7 +102,9 @@ class TableNumbers(Numbers):
         names = list(dict.fromkeys(self.names[at] for at in chosen))
         frame = self.frame(*names, *others).with_columns(nw.col(names).cast(nw.Float64))
         odd = {self.names[at]: (self.column(at), self.sentinel[at].item()) for at in chosen if self._has_sentinels[at]}
-        kept = {name: nw.when((x.abs() <= least) | (x != x.round())).then(x) for name, (x, least) in odd.items()}
+        # Ibis rounds by way of an integer, which a sentinel such as 1e38 would overflow.
+        whole = {name: (size := x.abs().clip(0, 2.0**53)) == size.round() for name, (x, _) in odd.items()}
+        kept = {name: nw.when((x.abs() <= least) | ~whole[name]).then(x) for name, (x, least) in odd.items()}
         return frame.with_columns(**kept) if kept else frame
 
     def column(self, at: int) -> nw.Expr:
