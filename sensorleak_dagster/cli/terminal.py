@@ -122,10 +122,12 @@ def _show_finding(finding: Finding) -> None:
     if not finding.passed:
         parts += [_examples(finding)] if finding.evidence else []
         parts.append(Text.assemble(("Remedy: ", "bold"), _remedy(finding.cure)))
-    if entry := acceptance_line(finding):
-        parts.append(Text(f"To accept it, fill in a reason and add: {flag('accepted')} {shlex.quote(entry)}", "dim"))
     for part in parts:
         say(Padding(part, (0, 0, 0, 4 if isinstance(part, Table) else 2), expand=False))
+    if entry := acceptance_line(finding):
+        # A line break would end up in what is pasted.
+        option = f"{flag('accepted')} {shlex.quote(entry)}"
+        say(Text(f"  To accept it, fill in a reason and add: {option}", "dim"), wrap=False)
 
 
 def _examples(finding: Finding) -> Table:
