@@ -142,6 +142,24 @@ def test_labels_that_are_younger_than_the_horizon(derive, shift):
     assert (found.status, found.columns) == (("leak", ["z"]) if shift < 6 else ("clean", []))
 
 
+def test_a_lead_whose_end_was_filled_forward():
+    data = panel()
+    assert mechanisms(check(data.assign(z=along(data, lambda x: x.shift(-1).ffill())))) == {"z": "lead"}
+
+
+def test_the_hour_does_not_read_the_next_day():
+    data = panel(3, 2_000)
+    kept = np.random.default_rng(0).random(len(data)) > 0.05
+    assert_clean(data.assign(day=data.time.dt.day, hour=data.time.dt.hour)[kept])
+
+
+@pytest.mark.parametrize("mean", [lambda x: x.rolling(5).mean(), lambda x: x.expanding().mean()])
+def test_a_causal_mean_of_held_readings_is_no_interpolation(mean):
+    data = panel(1, 9_000)
+    held = data.b.round(2).where(np.random.default_rng(0).random(len(data)) < 0.6).ffill() + 230
+    assert_clean(data.assign(b=mean(held)))
+
+
 def test_a_good_sensor_of_the_target_is_no_filter_of_it():
     data = panel()
     assert_clean(data.assign(z=data.y + np.random.default_rng(1).normal(0, 0.01, len(data))))

@@ -9,21 +9,28 @@ from sensorleak_dagster.checks.columns.future_features.regression import Regress
 from sensorleak_dagster.checks.columns.future_features.streams import Streams
 from sensorleak_dagster.stats.arrays import Array
 
-# The most chance that ordinary gaps or readings explain the way in which the streams end.
-_BY_CHANCE = 0.02
+# The most chance that ordinary gaps or readings explain how the streams end. Each lag of a reading is another try.
+_GAP_BY_CHANCE, _READING_BY_CHANCE = 0.02, 0.002
+# A trailing mean echoes each bend, reversed, with a correlation of -0.5 at its width.
+_ECHO = -0.3
 _LAG_NAME = re.compile(r"(?:^|[\W_])(?:lag(?:ged)?|prev(?:ious)?|t-(?=\d))(?![a-z])[\W_]*(\d*)", re.I)
 _RIVALS = 8
 
 
 def missing_at_the_end(streams: Streams, column: int) -> int:
-    """How many rows a column lacks at the end of its streams, as a lead does. A constant such as 0 may fill them."""
+    """How many rows a column lacks at the end of its streams, as a lead does. They may have been filled in."""
     values, starts, closes = streams.values[:, column], streams.starts, streams.closes
     firsts = np.flatnonzero(starts)
     lasts = np.append(firsts[1:], len(values)) - 1
     ends = values[lasts[closes[lasts]]]
-    for mark in (np.nan, np.median(ends)):
-        marked = np.isnan(values) if np.isnan(mark) else values == mark
-        if not marked[lasts].any() or not (np.isnan(mark) or mark == 0 or len(ends) > 2):
+    constant, nulls = np.median(ends), np.isnan(values)
+    fills = {
+        "null": nulls,
+        "constant": (values == constant) & (constant == 0 or len(ends) > 2),
+        "repeat": ~(streams.differs[:, column] | starts | nulls),
+    }
+    for fill, marked in fills.items():
+        if not marked[lasts].any():
             continue
         real = np.maximum.reduceat(np.where(marked, -1, np.arange(len(values))), firsts)
         tails = (lasts - real)[(real >= 0) & closes[lasts]]
@@ -32,9 +39,11 @@ def missing_at_the_end(streams: Streams, column: int) -> int:
         rows = int(tails.min() or np.bincount(tails[tails > 0]).argmax())
         elsewhere = (marked.sum() - np.sum(lasts - np.maximum(real, firsts - 1))) / len(values)
         ending = np.sum(tails >= rows)
+        # Streams may share a reading, and a value that rests stays so for several rows.
+        chance = elsewhere ** {"null": rows * ending, "constant": 1, "repeat": ending}[fill]
+        most = _GAP_BY_CHANCE if fill == "null" else _READING_BY_CHANCE
         # A shift that ignored the streams leaves nulls in one only, and then there must be no others.
-        chance = elsewhere ** (rows * ending if np.isnan(mark) else 1)
-        if (elsewhere == 0 and np.isnan(mark)) or (2 * ending > len(tails) and chance <= _BY_CHANCE):
+        if (elsewhere == 0 and fill == "null") or (2 * ending > len(tails) and chance <= most):
             return rows
     return 0
 
@@ -69,12 +78,12 @@ def ends_early(streams: Streams, feature: int, source: int, reach: int) -> bool:
     return 0 < missing_at_the_end(streams, feature) == reach > stated_lag(streams, source) and len(patterns) > 1
 
 
-def reads_ahead(streams: Streams, feature: int, source: int, reach: int) -> bool:
-    """Whether a feature that its source gives from up to `reach` rows later could not have been known in time."""
+def reads_ahead(streams: Streams, feature: int, source: int, reach: int, error: float = 0) -> bool:
+    """Whether a feature that its source gives from `reach` rows later, give or take `error`, was unknown in time."""
     if ends_early(streams, feature, source, reach):
         return True
     # A periodic column can be predicted without reading ahead.
-    if feature in lags(streams, feature):
+    if _is_periodic(streams, feature, 3 * error):
         return False
     if source == streams.target:
         return True
@@ -88,6 +97,29 @@ def reads_ahead(streams: Streams, feature: int, source: int, reach: int) -> bool
     # Both may be causal filters of a third column.
     origins = (origin for origin, _ in _causal_filters(streams, source) if origin != feature)
     return all(_causal_fit(streams, feature, origin) is None for origin in origins)
+
+
+def _is_periodic(streams: Streams, column: int, error: float) -> bool:
+    """Whether most of a column's moves repeat those of a period before."""
+    steps = streams.values[:, column] - streams.shifted(streams.values[:, column], -1)
+
+    def miss(period: int) -> float:
+        errors = np.abs(steps - streams.shifted(steps, -period))[streams.changes(column)]
+        return float(np.nanmedian(errors)) if np.isfinite(errors).sum() > 2 else np.inf
+
+    # A smooth column nearly repeats its last move too, and that is no period.
+    most = max(streams.precision.noise[column], min(error, miss(1) / 2))
+    return any(miss(period) <= most for period in _likely_periods(streams, column))
+
+
+def _likely_periods(streams: Streams, column: int) -> list[int]:
+    return list((2 + np.argsort(-streams.correlations(column)[0][column, 2:])[:3]).tolist())
+
+
+def has_echo(streams: Streams, column: int) -> bool:
+    """Whether each bend of a column is undone a fixed number of rows later, as when a step leaves a trailing window."""
+    bends = streams.bends[column]
+    return any(bends[width:] @ bends[:-width] < _ECHO for width in _likely_periods(streams, column))
 
 
 def is_trailing_mean(streams: Streams, column: int) -> bool:

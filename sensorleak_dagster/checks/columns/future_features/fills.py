@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sensorleak_dagster.checks.columns.future_features.direction import is_trailing_mean
+from sensorleak_dagster.checks.columns.future_features.direction import has_echo, is_trailing_mean
 from sensorleak_dagster.checks.columns.future_features.streams import LookAhead, Streams, spread
 from sensorleak_dagster.stats.evidence import MECHANISMS, evidence_of_hits, least_evidence, tie_chance
 from sensorleak_dagster.stats.rounding import grid_step
@@ -94,13 +94,15 @@ def _interpolated_in_place(streams: Streams, feature: int) -> Iterator[LookAhead
         for length, rivals in enumerate(apart):
             slopes = np.abs(steps[first[runs & (last - first >= length)]])
             found, expected = len(slopes if gridded else np.unique(slopes // (5 * slack))), np.sum(rivals & sloped)
+            # A curve that is nearly straight in many places is straight to within rounding in some.
+            expected += np.sum(sloped & (bends > slack) & (bends <= 3 * slack)) if not gridded else 0
             evidence = evidence_of_hits(np.full(found, 3 * (expected + 0.3) / len(values)), len(values))
             if evidence < least_evidence(MECHANISMS * len(streams.features)):
                 continue
             # Counters, totals and trailing means of a held value are straight wherever they move.
             rare = 2 * inner.sum() + len(first) < streams.changes(feature).sum()
             rare &= gridded or np.nanmin(steps) < 0
-            if rare and not is_trailing_mean(streams, feature):
+            if rare and not (has_echo(streams, feature) or is_trailing_mean(streams, feature)):
                 formula = "interpolated in place, in straight lines that lead to a later reading"
                 yield streams.culprit(feature, "interpolation", formula, feature, int(first[runs][0]))
             return

@@ -185,7 +185,7 @@ def _judge(streams: Streams, feature: int, source: int, regression: Regression) 
     if (
         reach < 1
         or (not exact and streams.smoothness[source] > -0.3 and gain < 3 * _PROOF)
-        or not reads_ahead(streams, feature, source, reach)
+        or not reads_ahead(streams, feature, source, reach, fit.error)
     ):
         return None
     mechanism, formula = _formula(name, offsets[used], weights, centred, regression.relative)
