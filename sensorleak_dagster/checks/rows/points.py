@@ -34,11 +34,6 @@ class Points:
     origin: Array
 
 
-def point_features(splits: Splits, most: int = MOST_AXES) -> list[str]:
-    """The measurements and raw windows, or an evenly spaced choice of them."""
-    return evenly(features_of(splits, Kind.NUMBER), most) + evenly(features_of(splits, Kind.WINDOW), most // 8)
-
-
 def as_points(rows: pl.DataFrame, most: int = MOST_AXES) -> Points:
     """Scale each column that varies. A null, or a code for one, takes the median. Windows give about `most` axes."""
     windows = [column for column in rows if column.dtype.is_nested()]
