@@ -2,10 +2,11 @@
 
 import argparse
 import json
+import pickle
 import warnings
 import zlib
 from collections import Counter
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 import dagster as dg
@@ -92,6 +93,15 @@ def in_this_process(rows, steps):
     return PipelineReplay(model=outcome_of(replay)).finding(POLICY)
 
 
+def has_effect(rows, stage, step):
+    """On some data a leaky step gives just what its twin does, as where both medians are 0."""
+    leaky, honest = (
+        reduce(lambda value, function: function(value), functions(stage, partial(step, leaks=leaks)).values(), rows)
+        for leaks in (True, False)
+    )
+    return not leaky.equals(honest) if isinstance(leaky, pd.DataFrame) else pickle.dumps(leaky) != pickle.dumps(honest)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds manifest.json, and the Parquet files in data/")
@@ -110,6 +120,7 @@ def main():
             leaky, honest = (check(rows, functions(stage, partial(step, leaks=leaks))) for leaks in (True, False))
             is_named = leaky.status == "leak" and leaky.evidence[0]["asset"] == stage
             tally.update(["pairs", "leak named" if is_named else f"leak {leaky.status}", f"twin {honest.status}"])
+            tally["misses that equal their twin"] += not (is_named or has_effect(rows, stage, step))
             for finding in [leaky] * (not is_named) + [honest] * (honest.status != "clean"):
                 kind = "leaky" if finding is leaky else "honest"
                 print(f"{name} ({kind}), {entry['name']}, seed {seed}: {finding.status}. {finding.summary}", flush=True)

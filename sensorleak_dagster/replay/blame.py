@@ -64,7 +64,9 @@ class Judge(Baseline):
             elif trial.same_train:
                 is_wrong = True
             else:
-                is_wrong = cut is not None and (place, column) not in self.fitted and touches(move, cut)
+                # Ids are never altered, so a fit on them is not known.
+                may_be_fitted = (place, column) in self.fitted or column in self.ids
+                is_wrong = cut is not None and not may_be_fitted and touches(move, cut)
             if is_wrong:
                 moves[place, column] = replace(move, cut=cut)
         self._blame(moves, early=not trial.same_train)

@@ -168,6 +168,16 @@ def test_a_count_of_later_rows_shows_though_some_times_repeat():
     assert found.columns == ["age"]
 
 
+def test_a_column_taken_for_an_id_may_be_scaled_by_train():
+    def split(rows):
+        rows = rows.assign(split=np.where(rows["time"].rank(pct=True) < 0.8, "train", "test"))
+        return rows.assign(day=rows["day"] / rows.loc[rows["split"] == "train", "day"].std())
+
+    rows = readings().sort_values("time").assign(day=lambda rows: rows["time"] // 5)
+    found = replayed(rows, split=split)
+    assert (found.status, "not altered: `day`" in found.summary) == ("clean", True)
+
+
 def test_a_step_that_makes_the_time_is_unchecked():
     rows = readings().rename(columns={"time": "tick"})
     found = replayed(rows, parsed=lambda rows: rows.assign(time=2 * rows["tick"]), split=by_time)
