@@ -26,7 +26,7 @@ from sensorleak_dagster.wording import count, listing, quote, verb
 
 DETAILS = ["entity", "train_row", "test_row", "overlap_start", "overlap_end", "overlap_duration"]
 CHART_WINDOWS = 8
-_SWEPT_COLUMNS = 10
+_SWEPT_COLUMNS = 5
 _WHOLE_TABLE, _NUMBER = "__sl_whole_table", "__sl_number"
 
 
@@ -88,7 +88,8 @@ class _Windows:
         self.stream = self.ids or [_WHOLE_TABLE]
         every = splits.frame(ROW, self.start, self.end, *self.ids)
         self._refuse_reversed(every)
-        self.rows = every.drop_nulls() if self.ids else every.drop_nulls().with_columns(nw.lit(0).alias(_WHOLE_TABLE))
+        every = every.drop_nulls([self.start, self.end, *self.ids])
+        self.rows = every if self.ids else every.with_columns(nw.lit(0).alias(_WHOLE_TABLE))
         extents = self.rows.group_by(PARTITION, *self.stream).agg(nw.col(self.start, ROW).min(), nw.col(self.end).max())
         # A stream is numbered after one of its rows, since windows sort twice as fast by a number as by text.
         self.extents = splits.engine.keep(extents.with_columns(splits.row_number.alias(_NUMBER)))
@@ -140,17 +141,22 @@ class _Windows:
             return
         for stretch in stretches:
             some = engine.keep(stretch)
-            yield self._within(train, self._extent(some)), some
+            extents = engine.keep(self._extent(some))
+            low, high = engine.collect(extents.select(nw.col("low").min(), nw.col("high").max())).row(0)
+            # Plain bounds let a scan skip the rest of the table before any join.
+            near = train.filter(nw.col(self.end) > low, nw.col(self.start) < high)
+            yield self._within(near, extents), some
 
     def _sweep(self, train: Frame, heldout: Frame) -> Frame:
         """A window meets the train windows that start before its end, less those that end by its start."""
         start, end = nw.col(self.start), nw.col(self.end)
-        train = train.with_columns(train=nw.lit(1), heldout=nw.lit(0), opens=start, closes=end)
-        heldout = heldout.with_columns(train=nw.lit(0), heldout=nw.lit(1), opens=end, closes=start)
-        opened = nw.col("train").cum_sum().over(_NUMBER, order_by=["opens", "train"])
-        closed = nw.col("train").cum_sum().over(_NUMBER, order_by=["closes", "heldout"])
-        swept = nw.concat([train, heldout]).with_columns(meets=opened.cast(nw.Int64) - closed.cast(nw.Int64))
-        leaking = swept.filter(nw.col("heldout") == 1, nw.col("meets") > 0)
+        train = train.with_columns(heldout=nw.lit(False), opens=start, closes=end)
+        heldout = heldout.with_columns(heldout=nw.lit(True), opens=end, closes=start)
+        opened, closed = nw.col("opens").rank("min").over(_NUMBER), nw.col("closes").rank("max").over(_NUMBER)
+        # Counted among all windows, and again among the held-out ones: the difference is the train windows.
+        between = opened.cast(nw.Int64) - closed.cast(nw.Int64)
+        swept = nw.concat([train, heldout]).with_columns(meets=between).filter(nw.col("heldout"))
+        leaking = swept.with_columns(meets=nw.col("meets") - between).filter(nw.col("meets") > 0)
         return leaking.select(PARTITION, ROW, *self.stream, self.start, self.end, "meets")
 
     def _sides(self, found: _Overlapping, limit: int | None) -> tuple[pl.DataFrame, pl.DataFrame]:
