@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import numpy as np
 import numpy.typing as npt
 import polars as pl
 
@@ -20,3 +21,9 @@ def codes(*columns: Array | pl.Series) -> Array:
     numbered = rows.unique().sort(names).with_row_index("code")
     coded = rows.join(numbered, on=names, how="left", nulls_equal=True, maintain_order="left")
     return coded.select(pl.col("code").cast(pl.Int64)).collect().to_series().to_numpy()
+
+
+def ranges(firsts: Array, sizes: Array) -> Array:
+    """The whole numbers of several ranges, one range after another."""
+    numbers: Array = np.arange(sizes.sum()) + np.repeat(firsts - (np.cumsum(sizes) - sizes), sizes)
+    return numbers

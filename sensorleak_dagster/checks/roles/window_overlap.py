@@ -21,7 +21,7 @@ from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.engines import Frame, first_rows
 from sensorleak_dagster.inputs.tables import ROW
-from sensorleak_dagster.stats.arrays import Array, codes
+from sensorleak_dagster.stats.arrays import Array, codes, ranges
 from sensorleak_dagster.wording import count, listing, quote, verb
 
 DETAILS = ["entity", "train_row", "test_row", "overlap_start", "overlap_end", "overlap_duration"]
@@ -219,6 +219,4 @@ def _overlapping_pairs(
 def _starting_inside(lows: Array, highs: Array, starts: Array) -> tuple[Array, Array]:
     order = np.argsort(starts)
     first, last = np.searchsorted(starts[order], lows), np.searchsorted(starts[order], highs)
-    sizes = last - first
-    outer = np.repeat(np.arange(len(lows)), sizes)
-    return outer, order[np.arange(sizes.sum()) + np.repeat(first - (np.cumsum(sizes) - sizes), sizes)]
+    return np.repeat(np.arange(len(lows)), last - first), order[ranges(first, last - first)]

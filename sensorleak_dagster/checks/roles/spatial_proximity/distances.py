@@ -1,4 +1,4 @@
-"""Distances between two sets of sites. A coarse grid finds those that face each other, and only they enter a tree."""
+"""Distances between two sets of sites. A coarse grid finds those that face each other, and only they are searched."""
 
 import math
 import os
@@ -10,13 +10,12 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster.checks.counting import ROWS
+from sensorleak_dagster.checks.roles.spatial_proximity.strips import Strips
 from sensorleak_dagster.stats import geo
 from sensorleak_dagster.stats.arrays import Array
 
 _TILES = 10_000
 _LEAST_SITES_A_THREAD = 5_000
-# A site with fewer neighbours than this has them all found by the search for its nearest.
-_FEW_NEIGHBOURS = 4
 
 
 class Sites:
@@ -113,17 +112,19 @@ def _compare(
     probes, tiles = heldout[np.flatnonzero(is_probe)].vectors, train.tiles
     close, needed = facing(heldout, train, reach)
     needed[np.concatenate(tiles.tree.query_ball_point(probes, nearest[is_probe] + tiles.slack)).astype(int)] = True
-    heldout, train = heldout[close], train.on(needed)
-    nearest[is_probe] = np.minimum(nearest[is_probe], train.tree.query(probes)[0])
-    # A bound makes far sites cheap.
-    bound = max(radius, min(reach, nearest.min())) * 1.001
-    distances, neighbours = train.tree.query(heldout.vectors, _FEW_NEIGHBOURS, distance_upper_bound=bound)
-    nearest[close] = np.minimum(nearest[close], distances[:, 0])
-    within = distances <= radius
-    crowded = np.flatnonzero(within[:, -1])
-    within[crowded] = False
-    ours, theirs = heldout.rows.astype(np.float64), train.rows.astype(np.float64)
-    pairs = (ours[within.nonzero()[0]] * theirs[neighbours[within]]).sum()
-    if len(crowded):
-        pairs += geo.tree(heldout.vectors[crowded]).count_neighbors(train.tree, radius, weights=(ours[crowded], theirs))
+    heldout, train = heldout[close], train[tiles.sites_on(needed)]
+    strips, ours = Strips(train.vectors, train.rows, radius), heldout.rows.astype(float)
+    distances, neighbours, crowded = strips.scan(heldout.vectors)
+    nearest[close] = np.minimum(nearest[close], distances)
+    pairs, far = ours @ neighbours, is_probe & (nearest > radius)
+    if crowded.any() or far.any():
+        tree = geo.tree(strips.vectors)
+        nearest[far] = np.minimum(nearest[far], tree.query(probes[far[is_probe]])[0])
+        # With no site within the radius, any may be the nearest of all. A bound makes far sites cheap.
+        unknown, bound = crowded | (nearest.min() > radius), max(radius, min(reach, nearest.min())) * 1.001
+        distances = tree.query(heldout.vectors[unknown], distance_upper_bound=bound)[0]
+        nearest[close[unknown]] = np.minimum(nearest[close[unknown]], distances)
+        if crowded.any():
+            weights = ours[crowded], strips.weights
+            pairs += geo.tree(heldout.vectors[crowded]).count_neighbors(tree, radius, weights=weights)
     return nearest, round(pairs)

@@ -15,7 +15,7 @@ from sensorleak_dagster.dataset.sampling import survey
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.stats import geo
 
-MOST_SITES_AT_ONCE = 3_000_000
+MOST_SITES_AT_ONCE = 6_000_000
 _SAMPLE_ROWS = 100_000
 
 
