@@ -141,10 +141,10 @@ class _Windows:
             return
         for stretch in stretches:
             some = engine.keep(stretch)
-            extents = engine.keep(self._extent(some))
+            extents = engine.keep(self._extent(some, nw.col(_NUMBER).min()))
             low, high = engine.collect(extents.select(nw.col("low").min(), nw.col("high").max())).row(0)
             # Plain bounds let a scan skip the rest of the table before any join.
-            near = train.filter(nw.col(self.end) > low, nw.col(self.start) < high)
+            near = self.rows.filter(pair.is_train, nw.col(self.end) > low, nw.col(self.start) < high)
             yield self._within(near, extents), some
 
     def _sweep(self, train: Frame, heldout: Frame) -> Frame:

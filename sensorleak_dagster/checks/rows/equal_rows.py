@@ -12,7 +12,7 @@ from sensorleak_dagster.dataset.layout import PARTITION, Pair
 from sensorleak_dagster.dataset.raw_windows import values_per_row
 from sensorleak_dagster.dataset.sampling import survey
 from sensorleak_dagster.dataset.splits import Splits
-from sensorleak_dagster.inputs.engines import Frame, first_rows
+from sensorleak_dagster.inputs.engines import POLARS, Frame, first_rows
 from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.stats.chance_matches import CHANCE_SHARE, FEWEST_RESTING_ROWS, Population, find_copies
 
@@ -50,6 +50,7 @@ class Comparison:
         self._hashes = [_hashes(table.select(name).collect(engine="in-memory")[name]) for name in windows]
         self._keys = _proposal_keys(splits.collect(self._frame().select(self.columns).head(2_000)), splits.rows)
         self._label = [str(splits.policy.target)] if splits.policy.target else []
+        self._candidates: Frame | None = None
 
     def _frame(self, *columns: str) -> Frame:
         """The compared columns and some others, with a hash in place of each raw window."""
@@ -87,9 +88,13 @@ class Comparison:
             return None
         roles = list(dict.fromkeys([ROW, *self._label, *self._source, *self._time]))
         keyed = self._frame(*roles).filter(pair.is_train | pair.is_heldout).with_columns(**self._keys)
-        parts = []
-        for some in splits.engine.slices(proposed, _KEY, 2 * train_rows * (len(self.columns) + 5)):
+        parts, self._candidates = [], None
+        slices = splits.engine.slices(proposed, _KEY, 2 * train_rows * (len(self.columns) + 5))
+        for some in slices:
             rows = keyed.join(some, on=keys, how="semi")
+            if len(slices) == 1 and splits.engine is POLARS and not splits.in_memory:
+                # They fit in memory, so judging them need not read every column of the files again.
+                rows = self._candidates = POLARS.keep(rows)
             rows = rows.with_columns(nw.when(pair.is_train).then(splits.row_number).alias(TWIN))
             rows = rows.select(PARTITION, *roles, nw.col(TWIN).min().over(*self.columns))
             parts.append(splits.engine.keep(rows.drop_nulls(TWIN)))
@@ -166,7 +171,8 @@ class Comparison:
         splits, columns = self.splits, list(dict.fromkeys([*self.columns, *label]))
         most = MOST_VALUES_JUDGED // values_per_row(splits, columns) + 1
         twins = first_rows(rows.select(TWIN, TWINS).unique(), most, TWINS, TWIN)
-        train = splits.frame(ROW, *columns).with_columns(splits.row_number.alias(TWIN))
+        train = splits.frame(ROW, *columns) if self._candidates is None else self._candidates
+        train = train.with_columns(splits.row_number.alias(TWIN))
         values = splits.collect(train.join(splits.engine.keep(twins), on=TWIN)).sort(TWIN)
         sample = nw.from_native(survey(splits, *columns, rows=min(SAMPLE_ROWS, most)))
         sample = sample.filter(pair.is_train | pair.is_heldout)

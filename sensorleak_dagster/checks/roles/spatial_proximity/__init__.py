@@ -90,7 +90,7 @@ class _Search(SiteBands):
         self.radius = geo.chord(self.radius_km)
 
     def near(self, pair: Pair, band: int) -> _Near:
-        heldout = self.sites(band, pair.heldout).on()
+        heldout = self.sites(band, pair.heldout, distinct=True).on()
         is_probe = np.arange(len(heldout)) % (-(-len(heldout) // PROBES) or 1) == 0
         nearest, pairs = np.full(len(heldout), np.inf), 0
         for gap_km, other in self.nearest_first(band) if heldout else []:
