@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics.pairwise import haversine_distances
 
 from sensorleak_dagster import LeakageInputError, Policy, audit, make_split
-from sensorleak_dagster.checks.roles.spatial_proximity import distances, sites
+from sensorleak_dagster.checks.roles.spatial_proximity import distances, sites, strips
 from sensorleak_dagster.inputs import tables
 from tests.support import fifth, finding
 
@@ -138,6 +138,7 @@ def test_distances_are_right_all_over_the_globe(one, other, km):
 @pytest.mark.parametrize("seed", range(40))
 def test_scattered_clusters_give_the_distances_of_all_pairs(seed, monkeypatch):
     monkeypatch.setattr(distances, "_LEAST_SITES_A_THREAD", 50)
+    monkeypatch.setattr(strips, "MOST_CANDIDATES", [0, 10, 1_000][seed % 3])
     rng = np.random.default_rng(seed)
     middle, spread = (rng.choice([0, 50, 89]), rng.choice([0, 179, 359])), 10.0 ** rng.integers(-2, 3)
 
@@ -185,9 +186,10 @@ def test_a_reversed_window_is_refused(end):
         finding("window_overlap", frame, window_start="a", window_end="b")
 
 
-@pytest.mark.parametrize("apart", [0, 3])
-def test_bands_of_sites_give_the_result_of_one_search(tmp_path, monkeypatch, apart):
+@pytest.mark.parametrize(("apart", "rows_at_one_site"), [(0, 2), (0, 20), (3, 0)])
+def test_bands_of_sites_give_the_result_of_one_search(tmp_path, monkeypatch, apart, rows_at_one_site):
     frame = fifth(pd.DataFrame(np.random.default_rng(0).random((3000, 2)), columns=["lat", "lon"]))
+    frame.loc[4 + 5 * np.arange(rows_at_one_site), ["lat", "lon"]] = frame.loc[0, "lat"], frame.loc[0, "lon"] + 1e-4
     frame["lat"] += apart * (frame["split"] == "test")
     frame.to_parquet(tmp_path / "sites.parquet")
     whole = finding("spatial_proximity", frame, lat="lat", lon="lon")

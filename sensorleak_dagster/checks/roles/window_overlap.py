@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -94,6 +96,14 @@ class _Windows:
         # A stream is numbered after one of its rows, since windows sort twice as fast by a number as by text.
         self.extents = splits.engine.keep(extents.with_columns(splits.row_number.alias(_NUMBER)))
 
+    @cached_property
+    def _has_spare_bit(self) -> bool:
+        low, high = self._bounds(self.extents)
+        return isinstance(high, int) and max(-low, high) < 2**62
+
+    def _bounds(self, rows: Frame) -> tuple[Any, Any]:
+        return self.splits.collect(rows.select(nw.col(self.start).min(), nw.col(self.end).max())).row(0)
+
     def _refuse_reversed(self, rows: Frame) -> None:
         first = self.splits.collect(first_rows(rows.filter(nw.col(self.start) >= nw.col(self.end)), 1, PARTITION, ROW))
         if first.height:
@@ -141,22 +151,25 @@ class _Windows:
             return
         for stretch in stretches:
             some = engine.keep(stretch)
-            extents = engine.keep(self._extent(some, nw.col(_NUMBER).min()))
-            low, high = engine.collect(extents.select(nw.col("low").min(), nw.col("high").max())).row(0)
+            low, high = self._bounds(some)
+            if low is None:
+                continue
             # Plain bounds let a scan skip the rest of the table before any join.
             near = self.rows.filter(pair.is_train, nw.col(self.end) > low, nw.col(self.start) < high)
-            yield self._within(near, extents), some
+            yield self._within(near, engine.keep(self._extent(some, nw.col(_NUMBER).min()))), some
 
     def _sweep(self, train: Frame, heldout: Frame) -> Frame:
         """A window meets the train windows that start before its end, less those that end by its start."""
         start, end = nw.col(self.start), nw.col(self.end)
-        train = train.with_columns(heldout=nw.lit(False), opens=start, closes=end)
-        heldout = heldout.with_columns(heldout=nw.lit(True), opens=end, closes=start)
-        opened, closed = nw.col("opens").rank("min").over(_NUMBER), nw.col("closes").rank("max").over(_NUMBER)
-        # Counted among all windows, and again among the held-out ones: the difference is the train windows.
-        between = opened.cast(nw.Int64) - closed.cast(nw.Int64)
-        swept = nw.concat([train, heldout]).with_columns(meets=between).filter(nw.col("heldout"))
-        leaking = swept.with_columns(meets=nw.col("meets") - between).filter(nw.col("meets") > 0)
+        train = train.with_columns(train=nw.lit(1), heldout=nw.lit(0), opens=start, closes=end)
+        heldout = heldout.with_columns(train=nw.lit(0), heldout=nw.lit(1), opens=end, closes=start)
+        both, orders = nw.concat([train, heldout]), [["opens", "train"], ["closes", "heldout"]]
+        if self._has_spare_bit:
+            # One number sorts twice as fast as two, so the side that breaks ties becomes the time's last bit.
+            both = both.with_columns(nw.col(time) * 2 + nw.col(side) for time, side in orders)
+            orders = [order[:1] for order in orders]
+        opened, closed = (nw.col("train").cum_sum().over(_NUMBER, order_by=order).cast(nw.Int64) for order in orders)
+        leaking = both.with_columns(meets=opened - closed).filter(nw.col("heldout") == 1, nw.col("meets") > 0)
         return leaking.select(PARTITION, ROW, *self.stream, self.start, self.end, "meets")
 
     def _sides(self, found: _Overlapping, limit: int | None) -> tuple[pl.DataFrame, pl.DataFrame]:

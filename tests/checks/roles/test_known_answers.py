@@ -97,3 +97,11 @@ def test_banknote_copies(data_dir):
 def test_siblings_on_one_ticket_are_no_copies(data_dir):
     passengers = fifth(pd.read_parquet(data_dir / "titanic3.parquet"))
     assert finding("duplicate_rows", passengers, target="survived").status == "clean"
+
+
+@pytest.mark.parametrize("first", [0, 0.5, 2**62 - 3, -(2**62) - 3])
+def test_windows_that_only_touch_do_not_overlap_at_any_size_of_time(first):
+    frame = pd.DataFrame({"a": [0, 4, 2, 1], "b": [2, 6, 4, 5]}) + first
+    frame["split"] = ["train", "train", "test", "test"]
+    found = finding("window_overlap", frame, window_start="a", window_end="b")
+    assert (found.affected_rows, found.metrics["pairs"]) == (1, 2)

@@ -63,6 +63,8 @@ class _Tiles:
         self.centres = geo.unit_vectors(south + (strip + 0.5) * edge, west + (column + 0.5) * edge, centre)
         self.tree = geo.tree(self.centres)
         self.slack = math.radians(edge) * 0.71
+        # Less than the usual distance between neighbours, and far more than the least.
+        self.spacing = self.slack / 2 * math.sqrt(len(self._occupied) / max(len(lat), 1))
 
     def walk(self, lat: geo.Floats, lon: geo.Floats) -> geo.Floats:
         """How far along a walk through the tiles each place lies. Latitude within a tile only breaks ties."""
@@ -113,17 +115,17 @@ def _compare(
     close, needed = facing(heldout, train, reach)
     needed[np.concatenate(tiles.tree.query_ball_point(probes, nearest[is_probe] + tiles.slack)).astype(int)] = True
     heldout, train = heldout[close], train[tiles.sites_on(needed)]
-    strips, ours = Strips(train.vectors, train.rows, radius), heldout.rows.astype(float)
-    distances, neighbours, crowded = strips.scan(heldout.vectors)
+    strips, ours = Strips(train.vectors, train.rows, max(radius, tiles.spacing)), heldout.rows.astype(float)
+    distances, neighbours, crowded = strips.scan(heldout.vectors, radius)
     nearest[close] = np.minimum(nearest[close], distances)
     pairs, far = ours @ neighbours, is_probe & (nearest > radius)
     if crowded.any() or far.any():
         tree = geo.tree(strips.vectors)
         nearest[far] = np.minimum(nearest[far], tree.query(probes[far[is_probe]])[0])
-        # With no site within the radius, any may be the nearest of all. A bound makes far sites cheap.
-        unknown, bound = crowded | (nearest.min() > radius), max(radius, min(reach, nearest.min())) * 1.001
-        distances = tree.query(heldout.vectors[unknown], distance_upper_bound=bound)[0]
-        nearest[close[unknown]] = np.minimum(nearest[close[unknown]], distances)
+        # If the strips reach no site, any may be the nearest of all. A bound makes far sites cheap.
+        unknown, bound = crowded | (nearest.min() > strips.reach), max(radius, min(reach, nearest.min())) * 1.001
+        found = tree.query(heldout.vectors[unknown], distance_upper_bound=bound)[0]
+        nearest[close[unknown]] = np.minimum(nearest[close[unknown]], found)
         if crowded.any():
             weights = ours[crowded], strips.weights
             pairs += geo.tree(heldout.vectors[crowded]).count_neighbors(tree, radius, weights=weights)

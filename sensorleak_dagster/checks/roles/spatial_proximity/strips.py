@@ -7,27 +7,27 @@ from sensorleak_dagster.stats.arrays import Array, ranges
 
 MOST_CANDIDATES = 300
 # So many places' candidates fit in the processor's cache.
-_AT_ONCE = 1_000
-# More than the length of a strip and the radius together, so that no search runs into the next strip.
+_AT_ONCE = 2_000
+# More than the length of a strip and the reach together, so that no search runs into the next strip.
 _STRIDE = 8
 
 
 class Strips:
-    """Unit vectors with weights, seen from above: in strips as high as the radius, each from west to east.
+    """Unit vectors with weights, seen from above: in strips as high as `reach`, each from west to east.
 
     No distance looks longer from above, so this holds at the poles and on the far side of the globe too.
     """
 
-    def __init__(self, vectors: geo.Floats, weights: Array, radius: float) -> None:
-        self._radius, self._height = radius, max(radius * 1.001, 1e-9)
+    def __init__(self, vectors: geo.Floats, weights: Array, reach: float) -> None:
+        self.reach, self._height = reach, max(reach * 1.001, 1e-9)
         order = np.argsort(keys := self._keys_of(vectors))
         self._keys, self.vectors, self.weights = keys[order], vectors.take(order, axis=0), weights[order].astype(float)
 
     def _keys_of(self, vectors: geo.Floats, north: int = 0, east: int = 0) -> geo.Floats:
         return (np.floor(vectors[:, 2] / self._height) + north) * _STRIDE + (vectors[:, 1] + east * self._height)
 
-    def scan(self, places: geo.Floats) -> tuple[geo.Floats, geo.Floats, Array]:
-        """For each place: its least distance, if within the radius; the weight there; and whether it is crowded.
+    def scan(self, places: geo.Floats, radius: float) -> tuple[geo.Floats, geo.Floats, Array]:
+        """For each place: its least distance, if within reach; the weight within `radius`; and whether it is crowded.
 
         A crowded place has too many candidates to try each, and is left out.
         """
@@ -44,5 +44,5 @@ class Strips:
             squares = sum((axis[others] - np.repeat(places[some, at], totals)) ** 2 for at, axis in enumerate(axes))
             starts = np.cumsum(totals) - totals
             nearest[some] = np.sqrt(np.minimum.reduceat(squares, starts))
-            weight[some] = np.add.reduceat(self.weights[others] * (squares <= self._radius**2), starts)
+            weight[some] = np.add.reduceat(self.weights[others] * (squares <= radius**2), starts)
         return nearest, weight, crowded
