@@ -1,16 +1,22 @@
 """Which column is what, and what the model must generalize to."""
 
-import math
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import date, timedelta
 from importlib import import_module
-from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 from sensorleak_dagster.errors import LeakageInputError, suggest
+from sensorleak_dagster.policy_values import (
+    ReadOnlyDict,
+    as_duration,
+    as_names,
+    as_number,
+    as_tuple,
+    plain_value,
+    require_choice,
+)
 from sensorleak_dagster.wording import quote
 
 Goal = Literal["future", "new_entities", "new_locations", "new_batches"]
@@ -40,21 +46,6 @@ COLUMN_CHECKS = (
 )
 _SINGLE_COLUMNS = ("time", "lat", "lon", "window_start", "window_end", "batch", "file")
 _COLUMN_LISTS = ("stream", "features", "ignore", "row_id")
-
-
-class _ReadOnlyDict(dict[str, Any]):
-    """Unlike a mapping proxy, it can be hashed, pickled and written as JSON."""
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (dict(self),)
-
-    def _refuse(self, *_: Any, **__: Any) -> Any:
-        raise TypeError("A Policy is frozen. Use policy.replace(...) to get a changed copy.")
-
-    __setitem__ = __delitem__ = clear = pop = popitem = setdefault = update = _refuse
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -164,12 +155,12 @@ class Policy:
 
     @property
     def goals(self) -> tuple[str, ...]:
-        return _as_tuple(self.generalize_to)
+        return as_tuple(self.generalize_to)
 
     @property
     def entity_keys(self) -> tuple[tuple[str, ...], ...]:
         """The keys that are checked one by one, each as its columns."""
-        return tuple(_as_tuple(key) for key in _as_tuple(self.entity))
+        return tuple(as_tuple(key) for key in as_tuple(self.entity))
 
     @property
     def entity_columns(self) -> tuple[str, ...]:
@@ -182,40 +173,40 @@ class Policy:
 
     @property
     def targets(self) -> tuple[str, ...]:
-        return _as_tuple(self.target)
+        return as_tuple(self.target)
 
     @property
     def stream_columns(self) -> tuple[str, ...]:
-        return self.entity_columns if self.stream is None else _as_tuple(self.stream)
+        return self.entity_columns if self.stream is None else as_tuple(self.stream)
 
     @property
     def role_columns(self) -> dict[str, str]:
         """Each column with a role other than split, fold or feature → that role."""
-        roles = {column: role for role in ("row_id", "stream") for column in _as_tuple(getattr(self, role))}
+        roles = {column: role for role in ("row_id", "stream") for column in as_tuple(getattr(self, role))}
         roles |= {column: "known_at" for column in (self.known_at or {}).values() if column != AFTER_TARGET}
         roles |= dict.fromkeys(self.entity_columns, "entity") | dict.fromkeys(self.targets, "target")
         return roles | {getattr(self, role): role for role in reversed(_SINGLE_COLUMNS) if getattr(self, role)}
 
     def _normal_forms(self) -> dict[str, Any]:
         """One spelling of each field, so that equal policies compare and hash as equal."""
-        forms: dict[str, Any] = {name: _duration(name, getattr(self, name)) for name in ("gap", "horizon")}
+        forms: dict[str, Any] = {name: as_duration(name, getattr(self, name)) for name in ("gap", "horizon")}
         for name in (*_COLUMN_LISTS, "generalize_to"):
             if getattr(self, name) is not None:
-                forms[name] = tuple(dict.fromkeys(_names(name, getattr(self, name))))
-        keys = [_names("entity", key) for key in _as_tuple(self.entity)]
+                forms[name] = tuple(dict.fromkeys(as_names(name, getattr(self, name))))
+        keys = [as_names("entity", key) for key in as_tuple(self.entity)]
         forms["entity"] = tuple(dict.fromkeys(key[0] if len(key) == 1 else key for key in keys if key)) or None
-        targets = tuple(dict.fromkeys(_names("target", self.target)))
+        targets = tuple(dict.fromkeys(as_names("target", self.target)))
         forms["target"] = targets[0] if len(targets) == 1 else targets or None
         forms["generalize_to"] = forms.get("generalize_to") or None
         if self.order is not None:
-            forms["order"] = tuple(plain_value(_as_tuple(self.order)))
-        entries = [self.accepted] if isinstance(self.accepted, Mapping) else _as_tuple(self.accepted)
+            forms["order"] = tuple(plain_value(as_tuple(self.order)))
+        entries = [self.accepted] if isinstance(self.accepted, Mapping) else as_tuple(self.accepted)
         forms["accepted"] = tuple(map(_accepted_entry, entries)) or None
         for name in ("known_at", "severities", "tolerances"):
             mapping = getattr(self, name) or {}
             if not isinstance(mapping, Mapping):
                 raise LeakageInputError(f"`{name}` must be a mapping, not {quote(mapping)}.", name)
-            forms[name] = _ReadOnlyDict(mapping) or None
+            forms[name] = ReadOnlyDict(mapping) or None
         return forms
 
     def _validate_values(self) -> None:
@@ -223,12 +214,12 @@ class Policy:
             value = getattr(self, name)
             if not (isinstance(value, str) and value) and (value is not None or name == "split"):
                 raise LeakageInputError(f"`{name}` must be one piece of text, not {quote(repr(value))}.", name)
-        _names("known_at", [*(self.known_at or {}), *(self.known_at or {}).values()])
-        _choice("time_scope", self.time_scope, ("global", "per_entity"))
-        _choice("on_missing", self.on_missing, ("unchecked", "skip"))
+        as_names("known_at", [*(self.known_at or {}), *(self.known_at or {}).values()])
+        require_choice("time_scope", self.time_scope, ("global", "per_entity"))
+        require_choice("on_missing", self.on_missing, ("unchecked", "skip"))
         for goal in self.goals:
-            _choice("generalize_to", goal, get_args(Goal))
-        _number("radius_km", self.radius_km)
+            require_choice("generalize_to", goal, get_args(Goal))
+        as_number("radius_km", self.radius_km)
         if not isinstance(self.max_scorings, int) or self.max_scorings < 1:
             raise LeakageInputError(
                 f"`max_scorings` must be a whole number from 1 up, not {quote(self.max_scorings)}.", "max_scorings"
@@ -253,11 +244,11 @@ class Policy:
 
     def _validate_overrides(self) -> None:
         for name, severity in (self.severities or {}).items():
-            _choice("severities", name, CHECK_NAMES)
-            _choice("severities", severity, get_args(Severity))
+            require_choice("severities", name, CHECK_NAMES)
+            require_choice("severities", severity, get_args(Severity))
         for name, share in (self.tolerances or {}).items():
-            _choice("tolerances", name, CHECK_NAMES)
-            if _number("tolerances", share) > 1:
+            require_choice("tolerances", name, CHECK_NAMES)
+            if as_number("tolerances", share) > 1:
                 raise LeakageInputError(
                     f"`tolerances[{name}]` is a share from 0 to 1, not {share}. For 5%, give 0.05.", "tolerances"
                 )
@@ -277,15 +268,15 @@ def _accepted_entry(given: object) -> Mapping[str, Any]:
         )
     entry = {key: value for key, value in given.items() if value is not None}
     for key in entry:
-        _choice("accepted", key, ("check", "columns", "rows", "reason", "until"))
-    _choice("accepted", entry.get("check"), CHECK_NAMES)
+        require_choice("accepted", key, ("check", "columns", "rows", "reason", "until"))
+    require_choice("accepted", entry.get("check"), CHECK_NAMES)
     about = f"The entry for `{entry['check']}` in `accepted`"
     if not (isinstance(entry.get("reason"), str) and entry["reason"].strip()):
         raise LeakageInputError(f"{about} needs a `reason`.", "accepted")
     if "columns" in entry:
-        entry["columns"] = _names("accepted", entry["columns"])
+        entry["columns"] = as_names("accepted", entry["columns"])
     if "rows" in entry:
-        entry["rows"] = _number("accepted", entry["rows"])
+        entry["rows"] = as_number("accepted", entry["rows"])
     # Without a bound, it would hide every later finding of its check.
     if entry["check"] in COLUMN_CHECKS and not entry.get("columns"):
         raise LeakageInputError(f"{about} needs its `columns`.", "accepted")
@@ -298,61 +289,4 @@ def _accepted_entry(given: object) -> Mapping[str, Any]:
             entry["until"] = date.fromisoformat(str(entry["until"])[:10]).isoformat()
         except ValueError as error:
             raise LeakageInputError(f"{about} needs `until` as a date such as 2027-06-30.", "accepted") from error
-    return _ReadOnlyDict(entry)
-
-
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    if value is None:
-        return ()
-    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
-
-
-def _names(field: str, value: Any) -> tuple[str, ...]:
-    names = _as_tuple(value)
-    for name in names:
-        if not isinstance(name, str) or not name:
-            raise LeakageInputError(f"`{field}` takes names as text, not {quote(repr(name))}.", field)
-    return tuple(map(str, names))
-
-
-def _choice(field: str, value: object, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise LeakageInputError(f"`{field}` cannot take {quote(value)}. {suggest(value, choices)}", field)
-
-
-def _number(field: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise LeakageInputError(f"`{field}` must be a number from 0 up, not {quote(value)}.", field)
-    return int(value) if value == int(value) else float(value)  # type: ignore[call-overload]
-
-
-def _duration(field: str, value: Any) -> timedelta | float:
-    if isinstance(value, Real):
-        return _number(field, value)
-    try:
-        number = float(value if isinstance(value, str) else "")
-    except ValueError:
-        import pandas as pd
-
-        try:
-            span: timedelta = pd.Timedelta(re.sub(r"weeks?", "W", value) if isinstance(value, str) else value)
-            _number(field, span.total_seconds())
-        except (ValueError, TypeError) as error:
-            raise LeakageInputError(
-                f'`{field}` cannot take {quote(value)}. Give a length of time such as "90min" or "30 days", '
-                "a timedelta, or a number for numeric time.",
-                field,
-            ) from error
-        return span or 0
-    return _number(field, number)
-
-
-def plain_value(value: Any) -> Any:
-    """The value of a policy field as JSON can hold it."""
-    if isinstance(value, Mapping):
-        return {key: plain_value(item) for key, item in value.items()}
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return [plain_value(item) for item in value]
-    if isinstance(value, timedelta):
-        return str(value)
-    return value.item() if hasattr(value, "item") else value
+    return ReadOnlyDict(entry)

@@ -22,7 +22,8 @@ from sensorleak_dagster.checks.base import Check
 from sensorleak_dagster.errors import LeakageInputError, suggest
 from sensorleak_dagster.expectations import data_docs
 from sensorleak_dagster.expectations.metrics import ReportMetric, Request
-from sensorleak_dagster.policy import Policy, plain_value
+from sensorleak_dagster.policy import Policy
+from sensorleak_dagster.policy_values import plain_value
 from sensorleak_dagster.render.text import status_label, verdict_line
 from sensorleak_dagster.report import Report
 from sensorleak_dagster.verdict import unchecked

@@ -21,10 +21,10 @@ from sensorleak_dagster.replay.engine import Replay
 from sensorleak_dagster.replay.findings import PipelineReplay, outcome_of
 from sensorleak_dagster.replay.pipeline import Pipeline, Step
 from sensorleak_dagster.splitting.containers import pooled
-from sensorleak_dagster.wording import quote
+from sensorleak_dagster.wording import listing, quote
 from sensorleak_dagster.workers import run_all
 
-_RESULT = "the function's output"
+_RESULT = "function"
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,10 @@ def check_causality(function: Callable[[Any], Any], data: Any, policy: Policy) -
         }
         data = pooled(labelled, policy)
     data = _table(data, policy)
-    if not is_split(open_splits(data, policy)) and not policy.time:
+    # The function may be what makes the labels.
+    made = [name for name in policy.targets if is_frame(data) and name not in _columns(data)]
+    given_policy = policy.replace(target=[name for name in policy.targets if name not in made])
+    if not is_split(open_splits(data, given_policy)) and not policy.time:
         raise LeakageInputError("`check_causality` needs `time` or a split column, to know which rows to alter.")
 
     def call(given: Any) -> list[Any]:
@@ -68,6 +71,8 @@ def check_causality(function: Callable[[Any], Any], data: Any, policy: Policy) -
             raise LeakageInputError(
                 f"The function returned {quote(type(result).__name__)}. It must return a table, an array or a model."
             )
+        if absent := [name for name in made if not is_frame(result) or name not in _columns(result)]:
+            raise LeakageInputError(f"The target {listing(absent)} is in neither the data nor the result.", "target")
         return [result]
 
     steps, sources = [Step(["the data"], [_RESULT], call)], {"the data": data}
@@ -80,6 +85,10 @@ def check_causality(function: Callable[[Any], Any], data: Any, policy: Policy) -
 def require_function(function: object) -> None:
     if not callable(function):
         raise LeakageInputError(f"`check_causality` takes a function, not {quote(type(function).__name__)}.")
+
+
+def _columns(table: Any) -> list[str]:
+    return nw.from_native(table).collect_schema().names()
 
 
 def _table(data: Any, policy: Policy) -> Any:

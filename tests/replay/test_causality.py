@@ -85,6 +85,19 @@ def test_the_target_may_look_ahead():
     assert check_causality(per_sensor("mean", "label"), readings(), POLICY).status == "leak"
 
 
+def test_the_function_may_make_the_target():
+    meter = pd.DataFrame({"time": range(300), "load": np.random.default_rng(0).normal(size=300)})
+    policy = Policy(time="time", target="ahead", horizon=6)
+
+    def shifted_by(rows):
+        return lambda table: table.assign(ahead=table.load.shift(-6), recent=table.load.shift(rows - 6))
+
+    assert check_causality(shifted_by(1), meter, policy).columns == ["recent"]
+    assert check_causality(shifted_by(6), meter, policy).status == "clean"
+    with pytest.raises(LeakageInputError, match="`ahed` is in neither"):
+        check_causality(shifted_by(6), meter, policy.replace(target="ahed"))
+
+
 def test_selection_on_all_rows_shows_without_time():
     def select(rows):
         return SelectKBest(k=5).set_output(transform="pandas").fit_transform(rows.filter(like="gene"), rows["label"])

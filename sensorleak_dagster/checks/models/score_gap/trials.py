@@ -121,7 +121,7 @@ def _sample(task: Task, policy: Policy, most: int) -> pl.DataFrame:
     if splits.rows > most:
         order = _stream_order(splits)
         placed = splits.frame(ROW, *roles, *order).drop_nulls(roles).filter(task.labelled())
-        units = [*next(iter(policy.entity_keys), [policy.batch] if policy.batch else [])]
+        units = [*next(iter(policy.group_keys), ())]
         if policy.lat and policy.lon and not units:
             edge = max(_SQUARE_RADII * policy.radius_km / geo.KM_PER_DEGREE, 1e-6)
             square = {f"{name}_square": (nw.col(name) / edge).floor() for name in (policy.lat, policy.lon)}
