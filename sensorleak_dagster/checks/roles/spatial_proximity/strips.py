@@ -1,4 +1,4 @@
-"""Neighbours within a radius, by sorting. Where each place has few, this is three times as fast as a tree."""
+"""Neighbours within a radius, by sorting. Where each place has few, this is over twice as fast as a tree."""
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Strips:
     """
 
     def __init__(self, vectors: geo.Floats, weights: Array, reach: float) -> None:
+        # A little higher, so that rounding cannot put neighbours two strips apart.
         self.reach, self._height = reach, max(reach * 1.001, 1e-9)
         order = np.argsort(keys := self._keys_of(vectors))
         self._keys, self.vectors, self.weights = keys[order], vectors.take(order, axis=0), weights[order].astype(float)
@@ -41,8 +42,8 @@ class Strips:
             crowded[some] = totals > MOST_CANDIDATES
             tried = (totals > 0) & (totals <= MOST_CANDIDATES)
             some, totals, others = some[tried], totals[tried], ranges(first[tried].ravel(), sizes[tried].ravel())
-            squares = sum((axis[others] - np.repeat(places[some, at], totals)) ** 2 for at, axis in enumerate(axes))
+            squares = sum((axis.take(others) - places[some, at].repeat(totals)) ** 2 for at, axis in enumerate(axes))
             starts = np.cumsum(totals) - totals
             nearest[some] = np.sqrt(np.minimum.reduceat(squares, starts))
-            weight[some] = np.add.reduceat(self.weights[others] * (squares <= radius**2), starts)
+            weight[some] = np.add.reduceat(self.weights.take(others) * (squares <= radius**2), starts)
         return nearest, weight, crowded
