@@ -34,7 +34,8 @@ class PostgresBatch:
         return LazyTable(table, IbisEngine(table, policy, self))
 
     def to_pyarrow(self, query: Any) -> Any:
-        text, records = str(ibis.to_sql(query, self.name, pretty=False)), self._records
+        text = str(ibis.to_sql(query, self.name, pretty=False))
+        records: Any = self._records
         if '"ctid"' in text:
             records = sa.sql.visitors.replacement_traverse(records, {}, _with_places)
         batch = records.cte(_BATCH).prefix_with("NOT MATERIALIZED")
