@@ -16,6 +16,7 @@ from sensorleak_dagster.inferring import opened, suggest_policy
 from sensorleak_dagster.next_steps import DataForm
 from sensorleak_dagster.policy import GOAL_ROLES, Policy, require_policy
 from sensorleak_dagster.report import Report
+from sensorleak_dagster.splitting.roles import goals_to_meet
 from sensorleak_dagster.verdict import run_checks, with_guessed_role
 from sensorleak_dagster.wording import listing, quote
 
@@ -93,8 +94,8 @@ class Audit:
         goals = [goal for goal, sign in _SIGN_OF_GOAL.items() if sign in shown and getattr(policy, GOAL_ROLES[goal])]
         policy = policy if policy.goals else policy.replace(generalize_to=goals[:1])
         splits = self.splits if policy == self.policy else Splits(self._data, policy, self._cv)
-        if (stream := found.get(ShuffledStream.name)) and stream.status == "leak" and "new_entities" in policy.goals:
-            # It ran with no role, and so could not know that holding out entities cures it.
+        if (stream := found.get(ShuffledStream.name)) and stream.status == "leak" and goals_to_meet(policy):
+            # It ran with no role, and so could not know that a split by the inferred ones cures it.
             found[stream.check] = replace(stream, cure=WHOLE_RECORDINGS, remedy=str(WHOLE_RECORDINGS))
         for check in (check for check in self.checks if check.name not in found):
             finding = run(splits, check)

@@ -1,8 +1,8 @@
 """Failed findings grouped by their cure."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 import narwhals as nw
 import polars as pl
@@ -24,9 +24,11 @@ _UNSEEN = {
 class DataForm:
     """How the user holds the data, so that the code of a step runs on it and keeps its sides."""
 
-    # A line that drops `COLUMNS`, and the columns that it can drop.
+    # The call that drops a list of columns from a frame, and the columns that it can drop.
     drop: str | None = None
     columns: frozenset[str] = frozenset()
+    # What holds the frames, if there are several.
+    sides: Literal["list", "mapping"] | None = None
     folds: int = 0
     # The arguments of `make_split` that differ from its defaults.
     sizes: Mapping[str, float] = field(default_factory=dict)
@@ -36,20 +38,18 @@ class DataForm:
         shares = [max(round(size / splits.rows, 2), 0.01) for size in splits.layout.sizes]
         sizes = {"test_size": shares[-1], "val_size": shares[1]} if len(shares) == 3 else {}
         folds = max(len(splits.pairs), 2) if splits.layout.folds else 0
-        return cls(_drop_line(data), frozenset(splits.tables[0].columns) - {*splits.targets}, folds, sizes)
+        columns = frozenset(splits.tables[0].columns) - {*splits.targets}
+        if isinstance(data, Mapping):
+            return cls(_drop_call(data.values()), columns, "mapping", folds, sizes)
+        if isinstance(data, list | tuple):
+            return cls(_drop_call(data), columns, "list", folds, sizes)
+        return cls(_drop_call([data]), columns, None, folds, sizes)
 
 
-def _drop_line(data: Any) -> str | None:
-    sides = data.values() if isinstance(data, Mapping) else data if isinstance(data, list | tuple) else [data]
-    if all(nw.dependencies.is_pandas_dataframe(side) for side in sides):
-        call = "drop(columns=COLUMNS)"
-    elif all(isinstance(side, pl.DataFrame | pl.LazyFrame) for side in sides):
-        call = "drop(COLUMNS)"
-    else:
-        return None
-    if isinstance(data, Mapping):
-        return f"data = {{label: side.{call} for label, side in data.items()}}"
-    return f"data = [side.{call} for side in data]" if isinstance(data, list | tuple) else f"data = data.{call}"
+def _drop_call(frames: Collection[Any]) -> str | None:
+    if all(map(nw.dependencies.is_pandas_dataframe, frames)):
+        return "drop(columns={})"
+    return "drop({})" if all(isinstance(frame, pl.DataFrame | pl.LazyFrame) for frame in frames) else None
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,33 @@ def next_steps(findings: Sequence[Finding], policy: Policy | None, form: DataFor
     for finding in findings:
         if not finding.passed:
             groups.setdefault(_cure_key(finding), []).append(finding)
-    steps = [_step(group, policy, form or DataForm()) for group in groups.values()]
-    return sorted(steps, key=lambda step: (step.severity != "error", -len(step.findings)))
+    steps, form = [], form or DataForm()
+    for group in sorted(groups.values(), key=lambda group: (_severity(group) != "error", -len(group))):
+        steps.append(step := _step(group, policy, form))
+        # Each step's code runs after that of the steps before it.
+        if step.policy is not None:
+            policy, form = step.policy, replace(form, sides=None)
+        elif policy is not None and step.code:
+            policy = policy.replace(**_settings(group, policy))
+    return steps
+
+
+def _severity(findings: Sequence[Finding]) -> Severity:
+    return "error" if any(finding.severity == "error" for finding in findings) else "warn"
+
+
+def _places(findings: Sequence[Finding]) -> list[str]:
+    return list(dict.fromkeys(place for finding in findings for place in finding.places or finding.columns))
+
+
+def _settings(findings: Sequence[Finding], policy: Policy) -> dict[str, Any]:
+    """The changes to the policy, in a step that makes no new split."""
+    settings, places = dict(findings[0].cure.settings), _places(findings) if findings[0].cure.drop else []
+    if not set(policy.features or ()).isdisjoint(places):
+        settings["features"] = [name for name in policy.features or () if name not in places] or None
+    if not set(known_at := policy.known_at or {}).isdisjoint(places):
+        settings["known_at"] = {name: time for name, time in known_at.items() if name not in places} or None
+    return settings
 
 
 def _cure_key(finding: Finding) -> object:
@@ -94,8 +119,7 @@ def _cure_key(finding: Finding) -> object:
 
 
 def _step(findings: list[Finding], policy: Policy | None, form: DataForm) -> NextStep:
-    first = findings[0]
-    severity: Severity = "error" if any(finding.severity == "error" for finding in findings) else "warn"
+    first, severity = findings[0], _severity(findings)
     if first.cure.resplit:
         return _resplit(findings, severity, policy, form)
     if first.cure.drop:
@@ -109,16 +133,17 @@ def _replacing(settings: Mapping[str, Any]) -> str:
 
 
 def _drop(findings: list[Finding], severity: Severity, policy: Policy | None, form: DataForm) -> NextStep:
-    places = list(dict.fromkeys(place for finding in findings for place in finding.places or finding.columns))
+    places = _places(findings)
     advice = f"Take {listing(places)} out of the model, or use only what is known at each row's time."
     if form.drop is None or policy is None or not set(places) <= form.columns:
         return NextStep(advice, severity, findings)
-    settings: dict[str, Any] = {}
-    if not set(policy.features or ()).isdisjoint(places):
-        settings["features"] = [name for name in policy.features or () if name not in places] or None
-    if not set(known_at := policy.known_at or {}).isdisjoint(places):
-        settings["known_at"] = {name: time for name, time in known_at.items() if name not in places} or None
-    lines = [form.drop.replace("COLUMNS", repr(places)), *([_replacing(settings)] if settings else [])]
+    call, settings = form.drop.format(places), _settings(findings, policy)
+    line = {
+        None: f"data = data.{call}",
+        "list": f"data = [side.{call} for side in data]",
+        "mapping": f"data = {{label: side.{call} for label, side in data.items()}}",
+    }[form.sides]
+    lines = [line, *([_replacing(settings)] if settings else [])]
     return NextStep(advice, severity, findings, code="\n".join(lines))
 
 

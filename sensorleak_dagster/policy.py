@@ -256,7 +256,8 @@ class Policy:
 
 def require_policy(policy: object) -> Policy:
     if not isinstance(policy, Policy):
-        raise LeakageInputError(f"The policy must be a `Policy`, not {quote(type(policy).__name__)}.")
+        sides = ' Give two sides together, as `{"train": train, "test": test}`.' * hasattr(policy, "shape")
+        raise LeakageInputError(f"The policy must be a `Policy`, not {quote(type(policy).__name__)}.{sides}")
     return policy
 
 

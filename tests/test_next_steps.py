@@ -2,6 +2,7 @@
 
 import json
 from datetime import date, timedelta
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -38,8 +39,8 @@ def test_one_step_cures_a_random_split_and_states_its_cost():
         ["target_leakage", "late_features"],
         ["entity_overlap", "window_overlap"],
     ]
-    names = {"data": table, "Policy": Policy, "make_split": make_split}
-    for step in reversed(steps):
+    names = {"data": table, "policy": policy, "Policy": Policy, "make_split": make_split}
+    for step in steps:
         exec(step.code, names)
     assert audit(names["data"], names["policy"]).next_steps == []
 
@@ -57,6 +58,18 @@ def test_the_code_that_drops_a_column_fits_the_container(frame, sides):
     table = frame(VALUES.assign(b=VALUES.y * 2))
     names = follow(sides([table[:200], table[200:]]), Policy(target="y", features=["a", "b"]))
     assert audit(names["data"], names["policy"])["target_leakage"].coverage.columns == ["y", "a"]
+
+
+@pytest.mark.parametrize(("worse", "milder"), list(permutations(["entity_overlap", "late_features"])))
+def test_the_steps_run_one_after_another(worse, milder):
+    table = VALUES.assign(id=np.arange(300) % 20, b=VALUES.y * 2, t=0)
+    policy = Policy(entity="id", time="t", known_at={"b": "after_target"}, generalize_to="new_entities")
+    policy = policy.replace(severities={milder: "warn"})
+    names = {"data": train_test_split(table), "policy": policy, "Policy": Policy, "make_split": make_split}
+    first, second = audit(names["data"], policy).next_steps
+    assert first.checks == [worse]
+    exec(f"{first.code}\n{second.code}", names)
+    assert audit(names["data"], names["policy"]).passed
 
 
 def test_a_new_split_keeps_the_validation_side_or_the_folds():

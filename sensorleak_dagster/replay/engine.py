@@ -23,6 +23,7 @@ from sensorleak_dagster.replay.blame import Judge, Trial, touches
 from sensorleak_dagster.replay.blocks import TIME, Block, stem
 from sensorleak_dagster.replay.matching import pairs, streams_of
 from sensorleak_dagster.replay.pipeline import CannotReplay, Place, Run
+from sensorleak_dagster.splitting.verifying import same_sides
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.wording import quote
 
@@ -38,6 +39,7 @@ Rows = Mapping[Place, Array]
 class Replay(Judge):
     """The experiments. After `examine`, `leaks` and `doubts` hold their results."""
 
+    @same_sides()
     def examine(self, each: Callable[[list[Callable[[], None]]], object]) -> None:
         """`each` calls the experiments in order, and shows its progress."""
         try:

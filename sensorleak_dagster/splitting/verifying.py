@@ -2,7 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 import polars as pl
@@ -30,11 +32,32 @@ _LEAST_KEPT = 0.25
 # Each round about halves the number of groups.
 _MOST_ROUNDS = 20
 
+Sides = tuple[Array, Counter[str]]
+_FIRST_SPLITS: ContextVar[dict[object, Sides] | None] = ContextVar("first splits", default=None)
 
-def verified_split(
-    table: pl.DataFrame, policy: Policy, shares: Array, seed: int, *, stable: bool
-) -> tuple[Array, Counter[str]]:
+
+@contextmanager
+def same_sides() -> Iterator[None]:
+    """Within it, rows with the same roles keep their first sides. Replay alters the labels that a split balances."""
+    token = _FIRST_SPLITS.set({})
+    try:
+        yield
+    finally:
+        _FIRST_SPLITS.reset(token)
+
+
+def verified_split(table: pl.DataFrame, policy: Policy, shares: Array, seed: int, *, stable: bool) -> Sides:
     """Each row's side, or -1 if it is dropped; and the rows dropped for each reason."""
+    if (first := _FIRST_SPLITS.get()) is None:
+        return _split(table, policy, shares, seed, stable)
+    roles = [name for name in policy.role_columns if name not in policy.targets]
+    rows = table[roles].hash_rows().to_numpy().tobytes() if roles else table.height
+    if (key := (policy, shares.tobytes(), seed, stable, rows)) not in first:
+        first[key] = _split(table, policy, shares, seed, stable)
+    return first[key]
+
+
+def _split(table: pl.DataFrame, policy: Policy, shares: Array, seed: int, stable: bool) -> Sides:
     splitter = Splitter(table, policy, seed)
     sides, dropped = splitter.split(shares, stable=stable)
     matches = _matches(table, policy, sides)

@@ -6,7 +6,7 @@ from scipy.signal import butter, filtfilt, lfilter
 from sklearn.feature_selection import SelectKBest
 from sklearn.preprocessing import StandardScaler
 
-from sensorleak_dagster import LeakageInputError, Policy, check_causality
+from sensorleak_dagster import LeakageInputError, Policy, check_causality, make_split
 from tests.splitting.cases import noise
 from tests.support import fifth
 
@@ -96,6 +96,16 @@ def test_the_function_may_make_the_target():
     assert check_causality(shifted_by(6), meter, policy).status == "clean"
     with pytest.raises(LeakageInputError, match="`ahed` is in neither"):
         check_causality(shifted_by(6), meter, policy.replace(target="ahed"))
+
+
+def test_make_split_keeps_its_sides_though_the_labels_that_it_balances_are_altered():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"sensor": rng.integers(20, size=600), "x": rng.normal(size=600), "y": rng.normal(size=600)})
+    policy = Policy(entity="sensor", target="y", generalize_to="new_entities")
+    table = make_split(table, policy)
+    assert check_causality(lambda rows: make_split(rows, policy), table, policy).status == "clean"
+    centred = check_causality(lambda rows: make_split(rows.assign(x=rows.x - rows.x.mean()), policy), table, policy)
+    assert (centred.status, centred.columns) == ("leak", ["x"])
 
 
 def test_selection_on_all_rows_shows_without_time():

@@ -160,6 +160,30 @@ def test_a_causal_mean_of_held_readings_is_no_interpolation(mean):
     assert_clean(data.assign(b=mean(held)))
 
 
+@pytest.mark.parametrize("derive", [lambda y: y.rolling(10).mean(), lambda y: y.ewm(span=10).mean()])
+@pytest.mark.parametrize("flips", [0.02, 0.3])
+def test_a_window_of_class_labels(derive, flips):
+    data = panel(2, 1_500)
+    data["y"] = np.cumsum(np.random.default_rng(0).random(len(data)) < flips) % 2
+    assert mechanisms(check(data.assign(z=along(data, derive, "y")))) == {"z": "own_label"}
+    assert_clean(data.assign(z=along(data, lambda y: derive(y.shift()), "y")))
+
+
+@pytest.mark.parametrize("statistic", ["mean", "sum"])
+def test_a_span_of_time_on_an_uneven_clock(statistic):
+    data = panel(1, 2_000)
+    data[["b", "y"]] -= 50
+    data["time"] += pd.to_timedelta(np.random.default_rng(0).integers(-1_700, 1_700, len(data)), "s")
+
+    def over(column, **how):
+        return data.assign(z=data.rolling("6h", on="time", **how)[column].agg(statistic))
+
+    assert mechanisms(check(over("b", center=True))) == {"z": "centred_window"}
+    assert mechanisms(check(over("y"))) == {"z": "own_label"}
+    assert_clean(over("b"))
+    assert_clean(over("y", closed="left"))
+
+
 def test_a_good_sensor_of_the_target_is_no_filter_of_it():
     data = panel()
     assert_clean(data.assign(z=data.y + np.random.default_rng(1).normal(0, 0.01, len(data))))

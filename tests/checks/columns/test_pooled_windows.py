@@ -78,6 +78,19 @@ def test_each_window_standardized_on_its_own_is_clean(form):
     assert check(table(x / x.std(axis=1, keepdims=True), at, form)).status == "clean"
 
 
+@pytest.mark.parametrize("stride", [1, 20])
+def test_an_extreme_at_the_end_of_a_recording_is_no_fit_by_place(stride):
+    coarse, at = RAW[:, :2].round(), rows_of_windows(stride)
+    coarse[[at[IS_TRAIN[at[:, 0]]].max(), -300]] = coarse.max(axis=0) + 7
+    assert check(table(MinMaxScaler().fit(coarse[IS_TRAIN]).transform(coarse)[at], at)).status == "clean"
+
+
+def test_min_max_scaling_of_each_place():
+    at = rows_of_windows(20)
+    flat = RAW[at].reshape(len(at), -1)
+    assert check(table(MinMaxScaler().fit_transform(flat).reshape(RAW[at].shape), at)).status == "leak"
+
+
 def test_many_numbered_steps_are_read_as_windows(monkeypatch):
     monkeypatch.setattr(windows, "_BLOCK", 10_000)
     at = rows_of_windows(1)

@@ -19,6 +19,7 @@ from sensorleak_dagster.checks.columns.future_features.sample import (
 )
 from sensorleak_dagster.checks.columns.future_features.streams import LookAhead
 from sensorleak_dagster.checks.columns.future_features.summaries import needs_whole_streams, steady_features, summaries
+from sensorleak_dagster.checks.columns.future_features.timed_windows import timed_windows
 from sensorleak_dagster.checks.columns.future_features.windows import windows
 from sensorleak_dagster.checks.columns.future_features.young_labels import young_labels
 from sensorleak_dagster.checks.counting import count_missing
@@ -92,6 +93,7 @@ def _of_scalars(splits: Splits) -> list[LookAhead]:
             own = [*fills(streams), *rolling(streams), *own]
             explained = {culprit.column for culprit in (*found, *own) if culprit.proven}
             own += filters(streams, explained)
+            own += timed_windows(streams, {culprit.column for culprit in own if culprit.proven})
             own += young_labels(streams, {culprit.column for culprit in own}) if key == main.key else ()
         known = {culprit.column for culprit in found}
         found += _weighed(splits, key, (culprit for culprit in own if culprit.column not in known))

@@ -32,7 +32,7 @@ _STANDS_OUT = 0.4
 
 def filters(streams: Streams, explained: set[str]) -> Iterator[LookAhead]:
     """Columns in `explained` are passed over."""
-    pairs = [*_with_the_target(streams), *_ending_early(streams), *_in_phase(streams), *_smooth(streams)]
+    pairs = [*with_the_target(streams), *_ending_early(streams), *_in_phase(streams), *_smooth(streams)]
     # A filter may be undone by another. Then the column that was added later is blamed.
     for pair in sorted(dict.fromkeys(pairs), key=lambda pair: streams.target != pair.source > pair.feature):
         feature, source = pair.feature, pair.source
@@ -78,7 +78,7 @@ def _smooth(streams: Streams) -> Iterator[Pair]:
                 yield from (Pair(feature, source, spacing=spacing) for spacing in (1, 5))
 
 
-def _with_the_target(streams: Streams) -> Iterator[Pair]:
+def with_the_target(streams: Streams) -> Iterator[Pair]:
     """Features that agree with the label of their own or a later row, and the offsets at which they do."""
     if (target := streams.target) is None:
         return

@@ -65,7 +65,11 @@ class Regression:
             enough = chosen.sum() >= _ROWS_PER_WEIGHT * spacing * len(self.offsets)
             if enough and np.sum(chosen & moves) >= min(moves.sum() / 3, 200):
                 break
-        at = spread(np.flatnonzero(chosen & moves), _MOST_ROWS)
+        # A source that seldom changes, as a class label does, shows only there which of its rows are read.
+        changes = chosen & moves & streams.differs[:, source]
+        seldom = 2 * changes.sum() < np.sum(chosen & moves)
+        parts = [changes, chosen & moves & ~changes] if seldom else [chosen & moves]
+        at = np.sort(np.concatenate([spread(np.flatnonzero(part), _MOST_ROWS // len(parts)) for part in parts]))
         # Rows at rest pin the weights too, where the source moves within reach of them.
         stirred = chosen & ~moves & ~streams.unbroken(first, last, streams.differs[:, source])
         at = np.append(at, spread(np.flatnonzero(stirred), _MOST_ROWS + 200 - len(at)))
@@ -73,11 +77,16 @@ class Regression:
         whole = ~np.isnan(table).any(axis=1)
         self.rows, table = at[whole], table[whole] - table[whole].mean(axis=0)
         self.moves = int(moves[self.rows].sum())
+        self._spoiled = int(
+            _SPOILED * (changes[self.rows].sum() if seldom and source == streams.target else self.moves)
+        )
         self.solvable = len(self.rows) > 2 * len(self.offsets)
         self.design, self.observed = np.column_stack([table[:, :-1], np.ones(len(table))]), table[:, -1]
         self._gram = self.design.T @ self.design
-        # No fit is told from another below the error of rounding.
-        self.floor = max(_RESOLUTION * float(self.observed.std()), streams.precision.slack[column] / 2, 1e-300)
+        self.floor = max(_RESOLUTION * float(self.observed.std()), streams.precision.noise[column] / 2, 1e-300)
+        # No fit is told from another below the error of rounding. A mean of ten whole numbers only looks rounded.
+        if not (self.solvable and streams.precision.whole[source] and self.fit(rounds=2).error == self.floor):
+            self.floor = max(self.floor, streams.precision.slack[column] / 2)
 
     def fit(self, newest: float = np.inf, rounds: int = 4, after: Fit | None = None) -> Fit:
         """The best filter that reads at most `newest` rows ahead.
@@ -92,7 +101,7 @@ class Regression:
             normal = gram - design[worst].T @ design[worst] + ridge
             weights[used] = np.linalg.solve(normal, observed @ design - observed[worst] @ design[worst])
             errors = np.abs(observed - design @ weights[used])
-            kept, worst = np.split(np.argsort(errors), [len(errors) - int(_SPOILED * self.moves)])
+            kept, worst = np.split(np.argsort(errors), [len(errors) - self._spoiled])
         squares = errors[kept] ** 2
         rows = 3 * squares.sum() ** 2 / np.sum(squares**2)
         return Fit(weights[:-2], max(float(np.sqrt(squares.mean())), self.floor), worst, rows)

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from sensorleak_dagster.checks.columns.future_features.direction import ends_early, reads_ahead
-from sensorleak_dagster.checks.columns.future_features.filters import window_formula
+from sensorleak_dagster.checks.columns.future_features.filters import window_formula, with_the_target
 from sensorleak_dagster.checks.columns.future_features.streams import LookAhead, Streams, spread
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.evidence import MECHANISMS, evidence_of_hits, least_evidence
@@ -40,7 +40,8 @@ def rolling(streams: Streams) -> Iterator[LookAhead]:
     settled = set()
     resting = list(_resting(streams))
     looked_up = list(_looked_up(streams, first, last, extremes=bool(resting)))
-    for feature, source in dict.fromkeys([*looked_up, *resting]):
+    # A window of class labels takes few values, which no lookup tells apart.
+    for feature, source in dict.fromkeys([*looked_up, *resting, *(pair[:2] for pair in with_the_target(streams))]):
         # Medians are only sought in windows of up to a year of days, as each pair costs time.
         tried = last - first < 365 if (feature, source) not in looked_up else slice(None)
         if feature in settled or not (best := _best_window(streams, feature, source, first[tried], last[tried])):

@@ -97,7 +97,10 @@ def _fits(numbers: Numbers, pool: Pool) -> Iterator[Fit]:
     for statistics in (ranks, moments, quartiles, *[fills] * ties_count):
         for statistic in statistics(numbers, pool):
             yield from fits(numbers, pool, statistic)
-        if statistics is moments:
+        # Where windows overlap, a reading passes through every place but for those at the end of its stream.
+        if statistics is moments and not (
+            isinstance(numbers, View) and numbers.are_places and numbers.windows.continues.any()
+        ):
             yield from extremes(numbers, pool)
 
 

@@ -29,6 +29,9 @@ class Numbers(ABC):
     Totals are partitions by `chosen` columns. Their last row, that of partition -1, is for the rows in no split.
     """
 
+    # Whether the columns are the places in a window, which a scaler treats all alike.
+    are_places = False
+
     def __init__(self, names: Sequence[str], matrix: Array, sides: Array, rows: int) -> None:
         self.names, self.sides, self.rows = names, sides, rows
         self.sentinel = least_sentinel(matrix)

@@ -38,6 +38,8 @@ def extremes(numbers: Numbers, pool: Pool) -> Iterator[Fit]:
         return
     ties, chances = _ends(numbers, pool, chosen, limits)
     both = (ties > 0).all(axis=0)
+    if numbers.are_places and 2 * both.sum() < len(numbers.names):
+        return
     # Readings often rest at zero, so that end counts only with the other.
     counted = (ties > 0) & (both | (limits != 0))
     # A column that was fitted on train, and that held-out rows overshoot, says nothing of the others.

@@ -162,7 +162,7 @@ class View(Numbers):
     """
 
     def __init__(self, windows: Windows, axes: tuple[int, ...], stride: int = 0) -> None:
-        self.windows, self._axes = windows, axes
+        self.windows, self._axes, self.are_places = windows, axes, not axes
         sample, shape, group = self._arranged(windows.sample), windows.sample.shape, windows.group
         self._is_new = np.arange(sample.shape[1]) >= sample.shape[1] - (stride or sample.shape[1])
         # Whether steps come several times, so that ties mean nothing.

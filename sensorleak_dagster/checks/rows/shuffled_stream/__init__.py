@@ -96,7 +96,7 @@ def _found(splits: Splits, order: Order, recording: Recording, following: Follow
 
 
 def _cure(splits: Splits, order: Order) -> Cure | None:
-    if splits.policy.group_keys or splits.policy.window_start:
+    if splits.policy.group_keys or splits.policy.window_start or splits.policy.lat:
         return WHOLE_RECORDINGS
     if order.column:
         advice = f"Name {quote(order.column)} in `time`, and hold out the latest rows"
