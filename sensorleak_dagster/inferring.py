@@ -9,7 +9,8 @@ from sensorleak_dagster.dataset.columns import Columns
 from sensorleak_dagster.dataset.guessing import likeliest
 from sensorleak_dagster.dataset.sides import sides_of
 from sensorleak_dagster.dataset.splits import Splits
-from sensorleak_dagster.inputs.tables import Table, open_table
+from sensorleak_dagster.inputs.opening import open_table
+from sensorleak_dagster.inputs.tables import Table
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.verdict import run_checks
 from sensorleak_dagster.wording import quote

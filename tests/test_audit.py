@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from sensorleak_dagster import LeakageInputError, Policy, audit
 from sensorleak_dagster.checks.roles.entity_overlap import EntityOverlap
-from sensorleak_dagster.inputs import engines, tables
+from sensorleak_dagster.inputs import engines, opening
 from tests.checks.roles.oracles import EXACT_CHECKS, ROLES, typed_table
 from tests.support import fifth, finding
 
@@ -53,7 +53,7 @@ def in_file(path):
 )
 @pytest.mark.parametrize("most_values_in_memory", [0, 10**6])
 def test_every_input_gives_the_same_findings(convert, most_values_in_memory, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_VALUES_IN_MEMORY", most_values_in_memory)
+    monkeypatch.setattr(opening, "MOST_VALUES_IN_MEMORY", most_values_in_memory)
     expected = exact_audit(FRAME)
     assert {each.status for each in expected.findings} == {"leak"}
     assert exact_audit(convert(tmp_path / "data")).to_dict() == expected.to_dict()

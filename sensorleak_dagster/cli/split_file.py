@@ -13,8 +13,9 @@ from sensorleak_dagster.cli.outputs import has_content, is_formula, not_our_file
 from sensorleak_dagster.cli.terminal import progress, say, sentence
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.files import TEXT, open_path
+from sensorleak_dagster.inputs.opening import open_table
 from sensorleak_dagster.inputs.sheets import Sheet
-from sensorleak_dagster.inputs.tables import Table, open_table
+from sensorleak_dagster.inputs.tables import Table
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.splitting import split_labels
 from sensorleak_dagster.wording import listing, quote

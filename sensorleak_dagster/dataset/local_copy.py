@@ -6,7 +6,8 @@ from typing import Any
 from sensorleak_dagster.dataset.raw_windows import values_per_row
 from sensorleak_dagster.dataset.sides import sides_of
 from sensorleak_dagster.dataset.splits import Splits
-from sensorleak_dagster.inputs.tables import FetchedTable, open_table
+from sensorleak_dagster.inputs.opening import open_table
+from sensorleak_dagster.inputs.tables import FetchedTable
 
 MOST_VALUES = 48_000_000
 

@@ -15,7 +15,8 @@ from sensorleak_dagster.dataset.sides import sides_of
 from sensorleak_dagster.dataset.text_columns import is_text
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.engines import Frame
-from sensorleak_dagster.inputs.tables import ROW, MemoryTable, Table, open_table, with_constants
+from sensorleak_dagster.inputs.opening import open_table
+from sensorleak_dagster.inputs.tables import ROW, MemoryTable, Table, with_constants
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.stats.arrays import codes
 from sensorleak_dagster.wording import count, listing, quote

@@ -15,7 +15,8 @@ from sensorleak_dagster.dataset.layout import USUAL_LABELS
 from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.expectations import sql
-from sensorleak_dagster.inputs.tables import Table, open_table
+from sensorleak_dagster.inputs.opening import open_table
+from sensorleak_dagster.inputs.tables import Table
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.wording import listing
 

@@ -30,7 +30,7 @@ from great_expectations.expectations.expectation_configuration import Expectatio
 
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import EVIDENCE_ROWS, Finding, plain_cell
-from sensorleak_dagster.inputs.tables import open_table
+from sensorleak_dagster.inputs.opening import open_table
 from sensorleak_dagster.orchestration.assets import Asset, AssetLike, SplitAssets
 from sensorleak_dagster.orchestration.loading import Dataset
 from sensorleak_dagster.orchestration.marks import checksum

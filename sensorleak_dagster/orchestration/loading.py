@@ -10,7 +10,7 @@ import dagster as dg
 from narwhals.dependencies import is_duckdb_relation, is_ibis_table
 
 from sensorleak_dagster.errors import LeakageInputError
-from sensorleak_dagster.inputs.tables import open_table
+from sensorleak_dagster.inputs.opening import open_table
 from sensorleak_dagster.orchestration import internals
 from sensorleak_dagster.orchestration.assets import SplitAssets, joined, label_of
 from sensorleak_dagster.orchestration.internals import Context

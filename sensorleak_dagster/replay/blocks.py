@@ -18,7 +18,8 @@ from sensorleak_dagster.dataset.columns import Columns
 from sensorleak_dagster.dataset.layout import USUAL_LABELS
 from sensorleak_dagster.dataset.sides import column_and_label, sides_of
 from sensorleak_dagster.inputs.arrays import INPUTS, LABELS, is_array, is_frame, is_pair, to_numpy
-from sensorleak_dagster.inputs.tables import ROW, open_table
+from sensorleak_dagster.inputs.opening import open_table
+from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.stats.arrays import Array
 

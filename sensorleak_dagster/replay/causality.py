@@ -14,7 +14,7 @@ from sensorleak_dagster.dataset.layout import arrange
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.inputs.arrays import is_frame
-from sensorleak_dagster.inputs.tables import open_table
+from sensorleak_dagster.inputs.opening import open_table
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.replay.altering import can_alter
 from sensorleak_dagster.replay.engine import Replay

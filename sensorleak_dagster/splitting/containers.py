@@ -11,7 +11,8 @@ import polars as pl
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.arrays import INPUTS, is_array, is_frame, is_pair, named_arrays, to_numpy
 from sensorleak_dagster.inputs.files import is_paths, open_path
-from sensorleak_dagster.inputs.tables import ROW, Table, open_table
+from sensorleak_dagster.inputs.opening import open_table
+from sensorleak_dagster.inputs.tables import ROW, Table
 from sensorleak_dagster.policy import Policy
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.wording import listing

@@ -12,7 +12,8 @@ from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 
 from sensorleak_dagster.dataset.layout import MOST_FOLDS
 from sensorleak_dagster.errors import LeakageInputError
-from sensorleak_dagster.inputs.tables import MemoryTable, Table, open_table
+from sensorleak_dagster.inputs.opening import open_table
+from sensorleak_dagster.inputs.tables import MemoryTable, Table
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.splitting.alignment import alignment, identifies_rows
 from sensorleak_dagster.splitting.reading import read_columns

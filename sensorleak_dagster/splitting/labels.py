@@ -13,7 +13,8 @@ import polars as pl
 from sensorleak_dagster.dataset.sides import sides_of
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.files import NUMPY, open_path
-from sensorleak_dagster.inputs.tables import Table, open_table
+from sensorleak_dagster.inputs.opening import open_table
+from sensorleak_dagster.inputs.tables import Table
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.splitting.containers import labelled, pooled
 from sensorleak_dagster.splitting.reading import read_columns

@@ -15,7 +15,8 @@ from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.dataset.targets import target_of
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.inputs.engines import Frame
-from sensorleak_dagster.inputs.tables import ROW, open_table
+from sensorleak_dagster.inputs.opening import open_table
+from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.policy import GOAL_ROLES, Policy
 from sensorleak_dagster.splitting.cutting import Axis
 from sensorleak_dagster.splitting.groups import connected, members

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import haversine_distances
 
 from sensorleak_dagster import LeakageInputError, Policy, audit, make_split
 from sensorleak_dagster.checks.roles.spatial_proximity import distances, sites, strips
-from sensorleak_dagster.inputs import tables
+from sensorleak_dagster.inputs import opening
 from tests.support import fifth, finding
 
 
@@ -193,7 +193,7 @@ def test_bands_of_sites_give_the_result_of_one_search(tmp_path, monkeypatch, apa
     frame["lat"] += apart * (frame["split"] == "test")
     frame.to_parquet(tmp_path / "sites.parquet")
     whole = finding("spatial_proximity", frame, lat="lat", lon="lon")
-    monkeypatch.setattr(tables, "MOST_VALUES_IN_MEMORY", 0)
+    monkeypatch.setattr(opening, "MOST_VALUES_IN_MEMORY", 0)
     monkeypatch.setattr(sites, "MOST_SITES_AT_ONCE", 500)
     banded = finding("spatial_proximity", tmp_path / "sites.parquet", lat="lat", lon="lon")
     assert (banded.affected_rows, banded.metrics) == (whole.affected_rows, whole.metrics)

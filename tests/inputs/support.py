@@ -1,5 +1,5 @@
 from sensorleak_dagster.dataset.columns import Columns
-from sensorleak_dagster.inputs.tables import open_table
+from sensorleak_dagster.inputs.opening import open_table
 
 
 def read_path(data, policy):

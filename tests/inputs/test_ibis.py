@@ -17,7 +17,7 @@ from benchmarks.speed.tables import readings, split_at_random, with_planted_row
 from sensorleak_dagster import LeakageInputError, Policy, audit
 from sensorleak_dagster.checks.catalog import CHECKS
 from sensorleak_dagster.inputs.ibis_dialects import portable
-from sensorleak_dagster.inputs.tables import open_table
+from sensorleak_dagster.inputs.opening import open_table
 from tests.checks.roles.oracles import EXACT_CHECKS, ROLES, typed_table
 from tests.inputs.test_engines import assert_equal_reports
 from tests.leaks import leaky_case

@@ -14,7 +14,8 @@ from sensorleak_dagster.dataset.splits import Splits
 from sensorleak_dagster.errors import LeakageInputError
 from sensorleak_dagster.finding import Finding
 from sensorleak_dagster.inputs.arrays import INPUTS
-from sensorleak_dagster.inputs.tables import ROW, open_table
+from sensorleak_dagster.inputs.opening import open_table
+from sensorleak_dagster.inputs.tables import ROW
 from sensorleak_dagster.policy import Policy, require_policy
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.verdict import run_checks
