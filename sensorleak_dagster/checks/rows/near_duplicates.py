@@ -140,6 +140,9 @@ class _Table:
         self._first, self._point = self._first[order], np.argsort(order)[self._point]
         self.points = np.ascontiguousarray(values if len(order) == len(values) else values[self._first])
         self._partitions = self.rows[PARTITION].to_numpy()
+        crossing = np.bincount(self._point, self._partitions != self._partitions[self._first][self._point])
+        # A point that is on two sides is an exact copy, and so are its neighbours in a copied recording.
+        self._is_copied = crossing > 0
         self.heldout = np.flatnonzero(np.bincount(self._point, is_heldout(splits, self._partitions)))
         # A small held-out side gets its part of the pilot too.
         sides = [self._point[self._partitions == each] for each in splits.heldout_partitions[:_MOST_SIDES]]
@@ -185,6 +188,7 @@ class _Table:
 
     def matches(self, links: Links, kind: str, trials: int = 0, fewest: int = _FEWEST_MADE) -> pl.DataFrame:
         """The held-out rows whose groups reach into train. With `trials`, those that chance does not explain."""
+        links = links.only(~self._is_copied[links.points])
         if not len(links.points):
             return match_table(self.rows, links.points, links.points, kind=pl.lit(kind), distance=links.closeness)
         link, place = np.nonzero(links.partners >= 0)

@@ -184,6 +184,11 @@ def test_a_span_of_time_on_an_uneven_clock(statistic):
     assert_clean(over("y", closed="left"))
 
 
+def test_a_trailing_mean_is_no_centred_span_of_a_lag():
+    data = panel(1, 2_000).sample(frac=0.99, random_state=0).sort_index()
+    assert_clean(data.assign(u=data.b.shift(2), z=data.b.shift().rolling(3).mean()).dropna())
+
+
 def test_a_good_sensor_of_the_target_is_no_filter_of_it():
     data = panel()
     assert_clean(data.assign(z=data.y + np.random.default_rng(1).normal(0, 0.01, len(data))))

@@ -74,8 +74,13 @@ def lags(streams: Streams, source: int) -> dict[int, int]:
 def ends_early(streams: Streams, feature: int, source: int, reach: int) -> bool:
     """Whether the feature runs out of later rows at the end of a stream, which proves that it reads them."""
     # In raw windows as numbered columns, each column is a lag of another, and a gap in the last window ends it early.
-    patterns = {re.sub(r"\d+", "#", streams.columns[at]) for at in (feature, source)}
-    return 0 < missing_at_the_end(streams, feature) == reach > stated_lag(streams, source) and len(patterns) > 1
+    is_early = 0 < missing_at_the_end(streams, feature) == reach > stated_lag(streams, source)
+    return is_early and not _one_series(streams, feature, source)
+
+
+def _one_series(streams: Streams, *columns: int) -> bool:
+    """Whether the names differ only in their numbers."""
+    return len({re.sub(r"\d+", "#", streams.columns[at]) for at in columns}) == 1
 
 
 def reads_ahead(streams: Streams, feature: int, source: int, reach: int, error: float = 0) -> bool:
@@ -87,6 +92,9 @@ def reads_ahead(streams: Streams, feature: int, source: int, reach: int, error: 
         return False
     if source == streams.target:
         return True
+    # The steps of overlapping windows are all readings, however well a smooth signal lets one give another.
+    if any(_one_series(streams, feature, source, other) for at in (feature, source) for other in lags(streams, at)):
+        return False
     behind = {at: rows for at, rows in lags(streams, source).items() if not missing_at_the_end(streams, at)}
     # A forecast's label is a lead of its source too, but a window of past labels ends at the row before.
     of_past_labels = (streams.target, reach + 1) in behind.items() and not streams.splits.policy.horizon

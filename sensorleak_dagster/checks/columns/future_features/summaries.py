@@ -219,6 +219,9 @@ def _is_summary(groups: _Groups, feature: int, source: int, name: str, least: fl
     # Last period's summary of a column is this period's summary of its lag, along whichever key that was taken.
     along = [streams, *(streams_of(streams.splits, key) for key in declared_keys(streams.splits)[:1])]
     lag = max(rows for each in along for rows in (stated_lag(each, source), *_lags_of_readings(each, source)))
+    # A trailing extreme starts a run with the reading that its lag shows that many rows later.
+    if lag and groups.period is None and np.mean(column[np.minimum(first + lag, end - 1)] == values) > 0.5:
+        return False
     return name == "count" or lag < np.median(end - first) - 1 or lag == 0
 
 

@@ -1,11 +1,13 @@
 """Means and sums over a span of time, as in `rolling("30min")`. On an uneven clock their rows vary in number."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from sensorleak_dagster.checks.columns.future_features.direction import reads_ahead
 from sensorleak_dagster.checks.columns.future_features.streams import LookAhead, Streams, spread
 from sensorleak_dagster.stats.arrays import Array
 
@@ -13,7 +15,7 @@ _SPANS = (
     *(f"{size}{unit}" for unit in ("s", "min") for size in (1, 2, 3, 5, 10, 15, 20, 30, 45)),
     *("90min", *(f"{hours}h" for hours in (1, 2, 3, 4, 6, 8, 12)), *(f"{days}D" for days in (1, 2, 3, 5, 7, 14, 30))),
 )
-_PROBES, _MOST_PAIRS = 40, 200
+_PROBES, _MOST_PAIRS, _FEWEST_ODD = 40, 200, 10
 _LEAST_CLOSENESS, _LEAST_SHARE = 0.3, 0.8
 
 
@@ -28,22 +30,31 @@ def timed_windows(streams: Streams, explained: set[str]) -> Iterator[LookAhead]:
     gaps = np.where(streams.starts, max(spans.values(), default=0), np.diff(streams.time, prepend=streams.time[:1]))
     axis = np.cumsum(gaps)
     for feature, source in _pairs(streams) if spans else ():
-        rows = spread(np.flatnonzero(streams.changes(feature)), _PROBES)
-        if streams.columns[feature] in explained or len(rows) < _PROBES:
+        moves = np.flatnonzero(streams.changes(feature))
+        if streams.columns[feature] in explained or len(moves) < _PROBES:
             continue
-        values, now = streams.values[:, source], axis[rows]
-        sums, sizes = (np.r_[0, np.cumsum(each)] for each in (np.nan_to_num(values), ~np.isnan(values)))
+        totals, probes = _Totals(streams, feature, source), spread(moves, _PROBES)
         for (span, ticks), centred in product(spans.items(), [True, False][: 1 + (source == streams.target)]):
-            first = axis.searchsorted(now - (ticks // 2 if centred else ticks), "right")
-            end = axis.searchsorted(now + ticks // 2, "right") if centred else rows + 1
-            total, size = sums[end] - sums[first], sizes[end] - sizes[first]
-            # A lag of the source would fit a window of a fixed number of rows just as well.
-            if len(np.unique(end - first)) > 1 and (name := _fitting(streams, feature, source, rows, total, size)):
+            if not (name := totals.fitting(probes, *_bounds(axis, probes, ticks, centred))):
+                continue
+            # A lag of the source fits a centred window of rows too, so the rows where time and rows part decide.
+            first, end = _bounds(axis, moves, ticks, centred)
+            back, on = (int(np.median(each - moves)) for each in (first, end))
+            odd = (first - moves != back) | (end - moves != on)
+            if odd.sum() < _FEWEST_ODD or not totals.fitting(moves[odd], first[odd], end[odd]):
+                continue
+            if reads_ahead(streams, feature, source, max(on - 1, 1)):
                 place = "centred on its row" if centred else "up to its row, the row's own label included"
                 formula = f"the {name} of {streams.name(source)} over the {span} {place}{streams.per_key}"
                 mechanism = "centred_window" if centred else "own_label"
-                yield streams.culprit(feature, mechanism, formula, source, int(rows[len(rows) // 2]))
+                yield streams.culprit(feature, mechanism, formula, source, int(probes[_PROBES // 2]))
                 break
+
+
+def _bounds(axis: Array, rows: Array, ticks: float, centred: bool) -> tuple[Array, Array]:
+    """The first row of each window, and the row after its last."""
+    first = axis.searchsorted(axis[rows] - (ticks // 2 if centred else ticks), "right")
+    return first, axis.searchsorted(axis[rows] + ticks // 2, "right") if centred else rows + 1
 
 
 def _pairs(streams: Streams) -> list[tuple[int, int]]:
@@ -56,12 +67,23 @@ def _pairs(streams: Streams) -> list[tuple[int, int]]:
     return [(int(features[at]), source) for at, source in pairs[:_MOST_PAIRS]]
 
 
-def _fitting(streams: Streams, feature: int, source: int, rows: Array, total: Array, size: Array) -> str | None:
-    own = streams.values[rows, feature]
-    for name, formula, terms in (("mean", total / size, 1), ("sum", total, float(size.max()) ** 0.5)):
-        slack = streams.slack(feature, source, terms)
-        # Where the window holds one value, any window would fit.
-        informative = np.abs(total / size - streams.values[rows, source]) > 2 * slack
-        if np.mean((np.abs(own - formula) <= slack) & informative) >= _LEAST_SHARE:
-            return name
-    return None
+class _Totals:
+    """Running totals of a source, which give any window of it."""
+
+    def __init__(self, streams: Streams, feature: int, source: int) -> None:
+        self._own, self._values = streams.values[:, feature], streams.values[:, source]
+        self._slack = partial(streams.slack, feature, source)
+        self._sums, self._sizes = (
+            np.r_[0, np.cumsum(each)] for each in (np.nan_to_num(self._values), ~np.isnan(self._values))
+        )
+
+    def fitting(self, rows: Array, first: Array, end: Array) -> str | None:
+        """The statistic of these windows that gives the feature in most of the rows."""
+        total, size = self._sums[end] - self._sums[first], self._sizes[end] - self._sizes[first]
+        for name, formula, terms in (("mean", total / size, 1), ("sum", total, float(size.max()) ** 0.5)):
+            slack = self._slack(terms)
+            # Where the window holds one value, any window would fit.
+            informative = np.abs(total / size - self._values[rows]) > 2 * slack
+            if np.mean((np.abs(self._own[rows] - formula) <= slack) & informative) >= _LEAST_SHARE:
+                return name
+        return None
