@@ -70,6 +70,7 @@ class Neighbourhoods:
         self.distances, self._neighbours = search(self.pilot, self._size)
         self.radius = float(np.median(self.distances[:, -1]))
         self.nearest = Links(pilot, self._neighbours[:, :1], np.zeros(len(pilot)), self.distances[:, 0] / self.radius)
+        self._none = self.nearest.only(np.zeros(len(pilot), dtype=bool))
         self._usual_dimension = float(np.median(_dimension(self.distances, self._size // 2)))
 
     def clumps(self) -> Links:
@@ -77,7 +78,8 @@ class Neighbourhoods:
         # In the order of the tree, so that one search finds the last one's cells in the cache.
         wanted = self._tree.indices[np.isin(self._tree.indices, self.heldout, kind="table")]
         nearest, _ = self._search(wanted, 1, within=NEAR * self.radius)
-        close = wanted[np.isfinite(nearest[:, 0])]
+        if not len(close := wanted[np.isfinite(nearest[:, 0])]):
+            return self._none
         parts = [self._clumps(chunk) for chunk in np.array_split(close, len(close) // _CHUNK + 1)]
         return Links(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -96,12 +98,13 @@ class Neighbourhoods:
         first, along = offsets[each, near[best]], directions[each, far[best]]
         off_line = np.linalg.norm(first - along * (first * along).sum(axis=1, keepdims=True), axis=1) + _TINY
         sine = off_line / lengths[each, near[best]]
+        if not (kept := apart[each, best] & (sine < NEAR / 10)).any():
+            return self._none
         # Only the axes that the line moves along can tell: the others agree because they are coarse or constant.
         moved = np.abs(first) > TAG_WIDTH
         blur = np.maximum(off_line, self._pilot_widths.max(axis=1, where=moved, initial=0))
         sharpness = np.log(np.maximum(lengths[each, near[best]] / blur, 1))
         evidence = (_spread_dimension(offsets * moved[:, None]) - 1) * sharpness
-        kept = apart[each, best] & (sine < NEAR / 10)
         partners = np.take_along_axis(self._neighbours, np.column_stack([near[best], far[best]]), axis=1)
         return Links(self.pilot, partners, evidence - np.log(len(near)), off_line / self.radius).only(kept)
 
@@ -117,6 +120,8 @@ class Neighbourhoods:
     def masked(self) -> Links:
         """Pilot points that equal a neighbour on most axes, in fine-grained values, as a partly masked copy does."""
         equal = self.points[self._neighbours] == self.points[self.pilot, None]
+        if not (equal.sum(axis=2) > _LEAST_UNMASKED * equal.shape[2]).any():
+            return self._none
         evidence = equal * np.where(self._pilot_widths < _FINE, -np.log(self._pilot_widths), 0)[:, None]
         best, each = evidence.sum(axis=2).argmax(axis=1), np.arange(len(equal))
         kept = np.count_nonzero(evidence[each, best], axis=1) > _LEAST_UNMASKED * equal.shape[2]

@@ -16,7 +16,7 @@ from sensorleak_dagster.checks.columns.future_features.streams import LookAhead,
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.evidence import MECHANISMS, evidence_of_hits, least_evidence
 
-# The likeliest first, as wide tables get only the first ones.
+# The likeliest first, as wide tables, and keys other than the stream's, get only the first ones.
 _USUAL = (3, 5, 7, 2, 4, 6, 10, 12, 24, 9, 11, 15, 20, 21, 25, 30, 8, 14, 31, 48, 50, 60, 100)
 _LONG = (101, 120, 121, 128, 144, 150, 168, 180, 200, 201, 240, 250, 256, 288, 300, 336, 360, 365, 500, 600, 720, 1440)
 _WIDTHS = tuple(dict.fromkeys((*_USUAL, *range(2, 100), *_LONG, 1000)))
@@ -30,7 +30,8 @@ _DEVIATION_ERROR = 1e-5
 
 def rolling(streams: Streams) -> Iterator[LookAhead]:
     widths = [width for width in _WIDTHS if width <= (streams.end - streams.first).max()]
-    widths = widths[: max(len(_USUAL), _MOST_WINDOWS // len(streams.columns))]
+    most = _MOST_WINDOWS // len(streams.columns) if streams.key == streams.splits.policy.stream_columns else 0
+    widths = widths[: max(len(_USUAL), most)]
     every = [
         (first, first + width - 1)
         for width in widths

@@ -84,7 +84,9 @@ def as_streams(splits: Splits, key: Sequence[str], rows: pl.DataFrame, columns: 
 def rows_of(splits: Splits, key: Sequence[str], *, whole: bool = False) -> pl.DataFrame:
     """The sample of all sources."""
     columns = splits.shared("sources", lambda: sources(splits))
-    most = max(_LEAST_ROWS, (_MOST_VALUES_OF_WHOLE_STREAMS if whole else MOST_VALUES) // max(len(columns), 1))
+    # A step that ignored the streams did so in all rows, so fewer show it.
+    values = MOST_VALUES if key or not splits.policy.stream_columns else MOST_VALUES // 4
+    most = max(_LEAST_ROWS, (_MOST_VALUES_OF_WHOLE_STREAMS if whole else values) // max(len(columns), 1))
     return splits.shared(("stretches", whole, *key), lambda: draw(splits, key, columns, most, whole=whole))
 
 
