@@ -234,6 +234,13 @@ def test_a_scaler_whose_most_extreme_rows_were_lost(seed):
         assert check(data.assign(split=np.where(is_train, "train", "test"))[left > 0]).status == status
 
 
+def test_hours_that_were_ranked_on_train_are_ranks_on_any_whole_days():
+    hour, is_train = np.arange(8_640)[:, None] % 24, np.arange(8_640) < 6_912
+    ranks = QuantileTransformer().fit(hour[is_train]).transform(hour)[:, 0]
+    data = pd.DataFrame({"hour": ranks, "t": range(8_640), "split": np.where(is_train, "train", "test")})
+    assert check(data, time="t").status == "clean"
+
+
 def test_a_middle_split():
     raw, split = skewed(ROWS, 3), np.resize(["train", "train", "validation", "test"], ROWS)
 

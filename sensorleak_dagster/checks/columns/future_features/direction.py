@@ -39,8 +39,8 @@ def missing_at_the_end(streams: Streams, column: int) -> int:
         rows = int(tails.min() or np.bincount(tails[tails > 0]).argmax())
         elsewhere = (marked.sum() - np.sum(lasts - np.maximum(real, firsts - 1))) / len(values)
         ending = np.sum(tails >= rows)
-        # Streams may share a reading, and a value that rests stays so for several rows.
-        chance = elsewhere ** {"null": rows * ending, "constant": 1, "repeat": ending}[fill]
+        # Streams may share a reading, or all come to rest at their ends.
+        chance = elsewhere ** {"null": rows * ending, "constant": 1, "repeat": min(ending, 3)}[fill]
         most = _GAP_BY_CHANCE if fill == "null" else _READING_BY_CHANCE
         # A shift that ignored the streams leaves nulls in one only, and then there must be no others.
         if (elsewhere == 0 and fill == "null") or (2 * ending > len(tails) and chance <= most):

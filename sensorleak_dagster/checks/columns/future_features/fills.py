@@ -89,6 +89,8 @@ def _interpolated_in_place(streams: Streams, feature: int) -> Iterator[LookAhead
             sloped &= np.abs(steps - np.round(steps / grid) * grid) > max(slack, grid / 20)
         corners = np.minimum(bends[first - 1], bends[(last + 1) % len(bends)])
         runs = sloped[first] & (corners > np.maximum(10 * slack, np.abs(steps[first]) / 10))
+        # Whatever the grid, a value that is also a reading elsewhere was not computed.
+        runs &= ~np.isin(values[first], values[~inner])
         # By chance, equal steps come nearly as often with another between them as in a row.
         apart = (bends > slack) & (second <= slack), inner & (second > slack) & (third <= slack)
         for length, rivals in enumerate(apart):

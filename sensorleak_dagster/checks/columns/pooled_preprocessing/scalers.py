@@ -14,7 +14,7 @@ from sensorleak_dagster.checks.columns.pooled_preprocessing.pools import Pool
 from sensorleak_dagster.stats.arrays import Array
 from sensorleak_dagster.stats.evidence import evidence_of_hits
 
-_RANKS_TRIED = 15
+_RANKS_TRIED, _FEWEST_RANKS = 15, 100
 # `QuantileTransformer` interpolates between 1,000 quantiles, which moves a rank by about this share of the rows.
 _RANK_ERROR = 2e-4
 _CHART_COLUMNS = 5
@@ -127,9 +127,9 @@ def quartiles(numbers: Numbers, pool: Pool) -> Iterator[Statistic]:
     def terms(sample: Array) -> Array:
         return np.sign([sample[:, chosen], np.abs(sample[:, chosen]) - 0.5])
 
-    # Differences of readings in tenths or eighths can have such quartiles by nature.
-    fortieths = 40 * numbers.matrix[:, chosen]
-    natural = ~(np.abs(fortieths - fortieths.round()) > 0.02).any(axis=0) | (numbers.precision.step[chosen] > 1e-3)
+    # Differences of readings in hundredths or eighths can have such quartiles by nature.
+    on_grid = 200 * numbers.matrix[:, chosen]
+    natural = ~(np.abs(on_grid - on_grid.round()) > 0.02).any(axis=0) | (numbers.precision.step[chosen] > 1e-3)
     trace = "the median is 0 and the interquartile range 1"
     floor, tolerance = np.maximum(ties - 1, 0), np.where(natural | honest, np.nan, slack * size)
     yield Statistic("robust_scaling", "robustly scaled", trace, chosen, misses, terms, floor, tolerance=tolerance)
@@ -148,6 +148,9 @@ def ranks(numbers: Numbers, pool: Pool) -> Iterator[Statistic]:
     found = []
     for at, is_normal in zip(chosen[uniform | normal], normal[uniform | normal], strict=True):
         values = np.sort(numbers.values(at, pool.partitions))
+        # A few levels in even use, such as hours, have the same ranks on any side.
+        if not pool.trains and len(np.unique(values)) < _FEWEST_RANKS:
+            continue
         if len(inner := values[(values > values.min(initial=9)) & (values < values.max(initial=-9))]):
             tried = inner[((np.arange(_RANKS_TRIED) + 0.5) / _RANKS_TRIED * len(inner)).astype(int)]
             shares = np.vectorize(NormalDist().cdf)(tried) if is_normal else tried
