@@ -56,8 +56,10 @@ class EntityOverlap(Check):
         parts = [(key, pair) for key in leaking for pair in splits.pairs]
         shown = [*["entity_column"] * (len(keys) > 1), "entity", "train_rows", "test_rows"]
         last = splits.pairs[-1]
+        # Ids that restart are mostly on both sides.
+        first = next((key for key in leaking if 2 * key.shared_entities > key.heldout_entities), None)
         with splits.recording():
-            cure = restarting_ids(splits, leaking[0].columns, leaking[0].shared[last], last) if leaking else None
+            cure = restarting_ids(splits, first.columns, first.shared[last], last) if first else None
         return Measurement(
             found=bool(leaking),
             summary=_summary(splits, keys, affected.rows),
