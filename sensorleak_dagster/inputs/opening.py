@@ -67,6 +67,7 @@ def open_table(data: Any, policy: Policy) -> Table:
     if hasattr(data, "with_format"):
         # A Hugging Face data set, in the order of its indices.
         table = _from_arrow(data.with_format("arrow")[:])
+        table.labels = [LABELS] * (LABELS in table.columns)
     elif (arrays := named_arrays(data, policy)) is not None:
         table = _from_arrays(arrays, coordinates(data), policy)
     else:
