@@ -5,7 +5,6 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-import pandas as pd
 
 from sensorleak_dagster.checks.columns.future_features.direction import reads_ahead
 from sensorleak_dagster.checks.columns.future_features.streams import LookAhead, Streams, spread
@@ -24,6 +23,8 @@ def timed_windows(streams: Streams, explained: set[str]) -> Iterator[LookAhead]:
     clock, steps = streams.splits.times(str(streams.splits.policy.time))[0], np.diff(streams.time)[~streams.starts[1:]]
     if clock.numeric or not len(steps) or np.ptp(steps) == 0:
         return
+    import pandas as pd
+
     every = {span: clock.ticks(pd.Timedelta(span)) for span in _SPANS}
     spans = {span: ticks for span, ticks in every.items() if np.median(steps) < ticks < steps.sum() / 4}
     # One axis of time for all stretches, with more than any span between them.

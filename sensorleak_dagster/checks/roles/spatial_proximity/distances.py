@@ -2,7 +2,6 @@
 
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +12,7 @@ from sensorleak_dagster.checks.counting import ROWS
 from sensorleak_dagster.checks.roles.spatial_proximity.strips import Strips
 from sensorleak_dagster.stats import geo
 from sensorleak_dagster.stats.arrays import Array
+from sensorleak_dagster.workers import in_threads
 
 _TILES = 10_000
 _LEAST_SITES_A_THREAD = 5_000
@@ -103,8 +103,7 @@ def compare(heldout: Sites, train: Sites, radius: float, is_probe: Array, known:
     def search(part: Array) -> tuple[geo.Floats, int]:
         return _compare(heldout[part], train, radius, reach, is_probe[part], at_most[part])
 
-    with ThreadPoolExecutor(len(parts)) as threads:
-        results = list(threads.map(search, parts))
+    results = in_threads(search, parts)
     return np.concatenate([nearest for nearest, _ in results]), sum(pairs for _, pairs in results)
 
 
